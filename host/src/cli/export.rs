@@ -1,0 +1,59 @@
+use std::path::PathBuf;
+
+use retinula::data::Split;
+use retinula::export::export;
+use retinula::inspect::Summary;
+use retinula::model::Model;
+use retinula::{Error, Result, files};
+
+use super::Global;
+use super::options::{self, Reading};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A trained model (.safetensors)
+    model: PathBuf,
+    /// The integer model to write
+    #[arg(short, long, value_name = "FILE.rtn")]
+    output: PathBuf,
+    /// The core to pack the weights for. These four share one packing, so the file is the same
+    #[arg(long, value_name = "CORE", value_parser = ["cortex-m0", "cortex-m4", "cortex-m55", "riscv32"])]
+    target: Option<String>,
+    /// Fail if the file is larger than this, such as 64K
+    #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
+    flash: Option<u64>,
+    /// Fail if the scratch buffer is larger than this, such as 16K
+    #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
+    ram: Option<u64>,
+    /// Choose the activations' ranges on these images [default: those from training]
+    #[arg(long, value_name = "DATA")]
+    calibrate: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<()> {
+        files::check_output(
+            &self.output,
+            self.calibrate.as_deref().into_iter().chain([&*self.model]),
+        )?;
+        let mut network = Model::load(&self.model)?.network()?;
+        if let Some(data) = &self.calibrate {
+            network.calibrate(&self.reading.images(data, Split::Train, network.input)?);
+        }
+        let rtn = export(&network)?;
+        let summary = Summary::of(&rtn);
+        for (memory, found, limit) in
+            [("flash", summary.flash_bytes, self.flash), ("RAM", summary.ram_bytes, self.ram)]
+        {
+            Error::check_limit(
+                format!("bytes of {memory} that the model needs"),
+                found as u64,
+                limit.unwrap_or(u64::MAX),
+            )?;
+        }
+        rtn.save(&self.output)?;
+        global.print(summary.cost(), &summary)
+    }
+}

@@ -1,0 +1,120 @@
+//! The commands that take either kind of model.
+
+use std::path::PathBuf;
+
+use retinula::data::{Sizing, Split, npy};
+use retinula::infer::AnyModel;
+use retinula::{Error, Result, files, picture};
+use serde_json::json;
+use zerocopy::IntoBytes;
+
+use super::Global;
+use super::options::Data;
+
+#[derive(clap::Args)]
+pub struct Eval {
+    /// A model with a head (.safetensors or .rtn)
+    model: PathBuf,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Eval {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let model = AnyModel::load(&self.model)?;
+        model.require_head()?;
+        let (images, labels) = self.data.labelled_images(Split::Test, model.input())?;
+        let accuracy = model.accuracy(&images, &labels)?;
+        global.print(
+            format!("accuracy {:.2}% on {} images", 100.0 * accuracy, images.len()),
+            json!({"images": images.len(), "accuracy": accuracy}),
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Predict {
+    /// A model with a head (.safetensors or .rtn)
+    model: PathBuf,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Predict {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let model = AnyModel::load(&self.model)?;
+        model.require_head()?;
+        let dataset = self.data.load(Split::Test, Sizing::Shape(model.input().shape))?;
+        let (sources, classes) = (dataset.sources(), model.classes());
+        let images = dataset.into_images(model.input(), self.data.reading.range)?;
+        for (source, prediction) in sources.iter().zip(model.predict(&images)?) {
+            let (class, score) = (&classes[prediction.class], prediction.score);
+            global.print(
+                format!("{}\t{}\t{score:.4}", printable(source), printable(class)),
+                json!({"source": source, "class": class, "score": score}),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a name with a tab or a line break inside its column.
+fn printable(name: &str) -> String {
+    name.replace(char::is_control, "\u{FFFD}")
+}
+
+#[derive(clap::Args)]
+pub struct Features {
+    /// A model (.safetensors or .rtn)
+    model: PathBuf,
+    /// The array to write, as 32-bit floats
+    #[arg(short, long, value_name = "FILE.npy")]
+    output: PathBuf,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Features {
+    pub fn run(self, global: &Global) -> Result<()> {
+        self.data.check_output(&self.output, &[&self.model])?;
+        let model = AnyModel::load(&self.model)?;
+        let images = self.data.images(Split::Test, model.input())?;
+        let (count, features) = (images.len(), model.feature_count());
+        files::write_with(&self.output, |file| {
+            npy::write_header(file, "<f4", &[count, features]).map_err(Error::io(&self.output))?;
+            model.features(&images, |rows| {
+                file.write_all(rows.as_bytes()).map_err(Error::io(&self.output))
+            })
+        })?;
+        global.print(
+            format!("wrote {features} features of {count} images"),
+            json!({"images": count, "features": features}),
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// A model (.safetensors or .rtn)
+    model: PathBuf,
+    /// Also save a picture of the first layer's filters. This needs the float model
+    #[arg(long, value_name = "FILE.png")]
+    filters: Option<PathBuf>,
+}
+
+impl Inspect {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let model = AnyModel::load(&self.model)?;
+        if let Some(path) = &self.filters {
+            files::check_output(path, [&*self.model])?;
+            let AnyModel::Float(network) = &model else {
+                return Err(Error::Setting(
+                    "--filters needs the float model (.safetensors)".into(),
+                ));
+            };
+            picture::save_filters(network, path)?;
+        }
+        let summary = model.summary()?;
+        global.print(&summary, &summary)
+    }
+}

@@ -1,0 +1,135 @@
+//! The command line. Each command parses its options, calls the library and prints the result.
+
+mod data;
+mod demo;
+mod export;
+mod fit;
+mod infer;
+mod options;
+mod train;
+mod verify;
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write, stdout};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use retinula::{Error, Result, progress};
+
+/// Learns image features without labels, and runs them on microcontrollers.
+#[derive(Parser)]
+#[command(name = "retinula", version, after_help = "Start with: retinula demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "General options", next_display_order = 100)]
+struct Global {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// The seed of all random choices
+    #[arg(long, global = true, default_value_t = 0)]
+    seed: u64,
+    /// The number of threads, which never changes a result [default: all cores]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Print no progress or notes
+    #[arg(short, long, global = true)]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Train, fit, export and verify a model, on generated images or on your own
+    #[command(after_help = "Example: retinula demo --data fashion-mnist -o out")]
+    Demo(demo::Args),
+    /// Learn features from images, without labels
+    #[command(after_help = "Example: retinula train frames/ -o features.safetensors")]
+    Train(train::Args),
+    /// Fit a classifier on a model's features
+    #[command(
+        after_help = "Example: retinula fit features.safetensors labelled/ -o model.safetensors"
+    )]
+    Fit(fit::Args),
+    /// Write the integer model that runs on a chip
+    #[command(after_help = "Example: retinula export model.safetensors -o model.rtn")]
+    Export(export::Args),
+    /// Measure a model's accuracy
+    #[command(after_help = "Example: retinula eval model.rtn fashion-mnist")]
+    Eval(infer::Eval),
+    /// Classify images
+    #[command(after_help = "Example: retinula predict model.rtn frames/")]
+    Predict(infer::Predict),
+    /// Write the features of images as an array of shape (N, features)
+    #[command(after_help = "Example: retinula features model.rtn frames/ -o features.npy")]
+    Features(infer::Features),
+    /// Show a model's layers and its cost on a chip
+    #[command(after_help = "Example: retinula inspect model.safetensors --filters filters.png")]
+    Inspect(infer::Inspect),
+    /// Prove that a board computes the same bytes as this machine
+    #[command(after_help = "Example: retinula verify model.rtn frames/ --board qemu-m4")]
+    Verify(verify::Args),
+    /// Write a flash image: the firmware that `verify` talks to, with a model
+    #[command(after_help = "Example: retinula firmware model.rtn --board microbit -o microbit.hex")]
+    Firmware(verify::FirmwareArgs),
+    /// Download or convert data
+    #[command(subcommand)]
+    Data(data::Command),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    match run(command, &global) {
+        Ok(code) => code,
+        // The reader of a pipe has seen enough.
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    if !global.quiet {
+        progress::enable();
+    }
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(global.threads.unwrap_or(0).into());
+    pool.build_global()
+        .map_err(|error| Error::Setting(format!("cannot start threads: {error}")))?;
+    match command {
+        Command::Demo(args) => return args.run(global),
+        Command::Verify(args) => return args.run(global),
+        Command::Train(args) => args.run(global)?,
+        Command::Fit(args) => args.run(global)?,
+        Command::Export(args) => args.run(global)?,
+        Command::Eval(args) => args.run(global)?,
+        Command::Predict(args) => args.run(global)?,
+        Command::Features(args) => args.run(global)?,
+        Command::Inspect(args) => args.run(global)?,
+        Command::Firmware(args) => args.run(global)?,
+        Command::Data(command) => command.run(global)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Global {
+    /// Prints a result in the form that was asked for.
+    fn print(&self, text: impl Display, json: impl serde::Serialize) -> Result<()> {
+        match self.json {
+            true => print_line(serde_json::to_string(&json).expect("plain data")),
+            false => print_line(text),
+        }
+    }
+}
+
+fn print_line(text: impl Display) -> Result<()> {
+    writeln!(stdout(), "{text}").map_err(Error::io("standard output".as_ref()))
+}

@@ -1,0 +1,154 @@
+//! Options that several commands share, and the parsers of their values.
+
+use std::path::{Path, PathBuf};
+
+use retinula::data::{
+    self, ChannelOrder, Dataset, Images, Input, Labels, Sizing, Split, ValueRange,
+};
+use retinula::verify::{BOARDS, Board};
+use retinula::{Result, Shape, files};
+
+/// `DATA`, and how to read it.
+#[derive(clap::Args)]
+pub struct Data {
+    /// A file, a folder, or one of mnist, fashion-mnist, cifar-10, cifar-100 and caltech-101
+    pub data: PathBuf,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Data options")]
+pub struct Reading {
+    /// The data set's half [default: test for eval, predict, features and verify; else train]
+    #[arg(long)]
+    pub split: Option<Split>,
+    /// Labels for an array file: .npy, IDX, or text with one a line
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// Use CIFAR-100's 20 coarse labels
+    #[arg(long)]
+    coarse: bool,
+    /// Read at most this many images
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    limit: Option<usize>,
+    /// The image that each row of an array holds, such as 28x28 or 32x32x3
+    #[arg(long, value_name = "HxWxC", value_parser = shape)]
+    shape: Option<Shape>,
+    /// Where an array's channels are [default: by its shape]
+    #[arg(long)]
+    channels: Option<ChannelOrder>,
+    /// The array values that become the bytes 0 and 255 [default: found when training]
+    #[arg(long, value_name = "LOW,HIGH", value_parser = range, allow_hyphen_values = true)]
+    pub range: Option<ValueRange>,
+    /// Count damaged pictures and leave them out
+    #[arg(long)]
+    skip_damaged: bool,
+}
+
+impl Reading {
+    pub fn options(&self, default_split: Split, sizing: Sizing) -> data::Options {
+        let &Self { split, coarse, limit, shape, channels, skip_damaged, .. } = self;
+        let labels = self.labels.clone();
+        data::Options {
+            split,
+            default_split,
+            labelled: false,
+            labels,
+            coarse,
+            limit,
+            sizing,
+            channels,
+            shape,
+            skip_damaged,
+        }
+    }
+
+    /// Reads images as a model takes them.
+    pub fn images(&self, data: &Path, default_split: Split, input: Input) -> Result<Images> {
+        data::load(data, &self.options(default_split, Sizing::Shape(input.shape)))?
+            .into_images(input, self.range)
+    }
+}
+
+impl Data {
+    pub fn load(&self, default_split: Split, sizing: Sizing) -> Result<Dataset> {
+        data::load(&self.data, &self.reading.options(default_split, sizing))
+    }
+
+    pub fn images(&self, default_split: Split, input: Input) -> Result<Images> {
+        self.reading.images(&self.data, default_split, input)
+    }
+
+    pub fn labelled_images(&self, default_split: Split, input: Input) -> Result<(Images, Labels)> {
+        let options = self.reading.options(default_split, Sizing::Shape(input.shape));
+        let dataset = data::load(&self.data, &data::Options { labelled: true, ..options })?;
+        dataset.into_labelled_images(input, self.reading.range)
+    }
+
+    /// Fails if `output` cannot be written, or is the data, its labels or one of `others`.
+    pub fn check_output(&self, output: &Path, others: &[&Path]) -> Result<()> {
+        let inputs = [self.data.as_path()].into_iter().chain(self.reading.labels.as_deref());
+        files::check_output(output, inputs.chain(others.iter().copied()))
+    }
+}
+
+pub fn at_least_one(text: &str) -> Result<usize, String> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number, at least 1".into())
+}
+
+fn sides(text: &str) -> Option<Vec<u32>> {
+    text.split(['x', 'X', '×', ','])
+        .map(|side| side.trim().parse().ok().filter(|&side| side > 0))
+        .collect()
+}
+
+pub fn size(text: &str) -> Result<Sizing, String> {
+    match sides(text).as_deref() {
+        Some(&[side]) => Ok(Sizing::Size(side, side)),
+        Some(&[height, width]) => Ok(Sizing::Size(height, width)),
+        Some(&[height, width, channels]) => Ok(Sizing::Shape(Shape::new(height, width, channels))),
+        _ => Err("expected a size such as 32, 24x32 (height x width) or 32x32x1 (grey)".into()),
+    }
+}
+
+fn shape(text: &str) -> Result<Shape, String> {
+    let shape = match sides(text).as_deref() {
+        Some(&[height, width]) => Some(Shape::new(height, width, 1)),
+        Some(&[height, width, channels]) => Some(Shape::new(height, width, channels)),
+        _ => None,
+    };
+    shape.filter(|shape| shape.is_valid()).ok_or("expected a shape such as 28x28 or 32x32x3".into())
+}
+
+fn range(text: &str) -> Result<ValueRange, String> {
+    let ends = text
+        .split_once(',')
+        .and_then(|(low, high)| Some((low.trim().parse().ok()?, high.trim().parse().ok()?)));
+    let range = ends.map(|(low, high)| ValueRange { low, high });
+    range
+        .filter(|range| range.low < range.high && (range.high - range.low).is_finite())
+        .ok_or("expected two rising numbers, such as -1,1".into())
+}
+
+/// `65536`, `64K`, `64KB`, `64KiB` or `1.5M`. A K is always 1,024 bytes, as on data sheets.
+pub fn byte_count(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1.0),
+        "k" | "kb" | "kib" => Some(1024.0),
+        "m" | "mb" | "mib" => Some(1024.0 * 1024.0),
+        _ => None,
+    };
+    let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
+    bytes
+        .filter(|&bytes| bytes >= 1.0)
+        .map(|bytes| bytes as u64)
+        .ok_or("expected a size such as 65536, 64K or 64KiB".into())
+}
+
+pub fn board() -> impl clap::builder::TypedValueParser<Value = &'static Board> {
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    let names = BOARDS.iter().map(|board| board.name).chain(["microbit"]);
+    PossibleValuesParser::new(names).map(|name| Board::find(&name).expect("a listed name"))
+}

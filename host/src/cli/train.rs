@@ -1,0 +1,82 @@
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use retinula::data::{Sizing, Split};
+use retinula::model::Model;
+use retinula::recipe::{DEFAULT_MAX_PIXELS, Recipe};
+use retinula::{Result, progress, train};
+use serde_json::json;
+
+use super::Global;
+use super::options::{self, Data};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The model to write (.safetensors)
+    #[arg(short, long, value_name = "MODEL")]
+    output: PathBuf,
+    /// A TOML file, or one of rbm, gaussian-rbm and dbn [default: chosen by the data's shape]
+    #[arg(long, value_name = "NAME|FILE")]
+    recipe: Option<PathBuf>,
+    /// Go on from MODEL.checkpoint or, if there is none, from MODEL
+    #[arg(long)]
+    resume: bool,
+    /// Bring the images to this size, such as 32, 24x32 or 32x32x1
+    #[arg(long, value_parser = options::size)]
+    size: Option<Sizing>,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<()> {
+        self.data.check_output(&self.output, self.recipe.as_deref().as_slice())?;
+        let recipe = self.recipe.as_deref().map(Recipe::find).transpose()?;
+        let checkpoint = self.output.with_added_extension("checkpoint");
+        let resume = self.earlier_run(&checkpoint)?;
+
+        let sizing = self
+            .size
+            .unwrap_or(recipe.as_ref().map_or(Sizing::AtMost(DEFAULT_MAX_PIXELS), Recipe::sizing));
+        let dataset = self.data.load(Split::Train, sizing)?;
+        let input = dataset.input(sizing, self.data.reading.range)?;
+        let images = dataset.into_images(input, Some(input.range))?;
+        let recipe = recipe.unwrap_or_else(|| Recipe::default_for(input.shape));
+
+        let start = Instant::now();
+        let options = train::Options { seed: global.seed, checkpoint: Some(&checkpoint), resume };
+        let model = train::train(&images, input, &recipe, options)?;
+        let seconds = start.elapsed().as_secs_f64();
+        model.save(&self.output)?;
+        // There is no checkpoint after a short run.
+        let _ = std::fs::remove_file(&checkpoint);
+
+        let (count, features) = (images.len(), model.network()?.output().values());
+        let error = model.layers.last().and_then(|layer| layer.errors.last());
+        let error_text =
+            error.map_or(String::new(), |error| format!(", reconstruction error {error:.4}"));
+        global.print(
+            format!("learned {features} features from {count} images of {} in {seconds:.1} s{error_text}", input.shape),
+            json!({"images": count, "seconds": seconds, "ranks": 1, "reconstruction_error": error, "features": features}),
+        )
+    }
+
+    fn earlier_run(&self, checkpoint: &Path) -> Result<Option<Model>> {
+        let found = [checkpoint, &self.output].into_iter().find(|path| path.exists());
+        match (found, self.resume) {
+            (Some(path), true) => {
+                progress::note(format!("resuming from {}", path.display()));
+                return Model::load_checkpoint(path).map(Some);
+            }
+            (None, true) => progress::note("there is nothing to resume, so training starts anew"),
+            (Some(path), false) if path == checkpoint => {
+                progress::note(format!(
+                    "starting anew; --resume would go on from {}",
+                    path.display()
+                ));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+}

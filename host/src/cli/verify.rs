@@ -1,0 +1,92 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use retinula::data::Split;
+use retinula::rtn::Rtn;
+use retinula::verify::{self, Board, Firmware, Report, Target};
+use retinula::{Error, Result, files};
+use serde_json::json;
+
+use super::Global;
+use super::options::{self, Data};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("where").args(["board", "port"]).required(true))]
+pub struct Args {
+    /// The integer model
+    #[arg(value_name = "FILE.rtn")]
+    model: PathBuf,
+    /// Build the firmware for this board and run it under QEMU
+    #[arg(long, value_parser = options::board())]
+    board: Option<&'static Board>,
+    /// Talk to a board that runs the image from `retinula firmware`
+    #[arg(long, value_name = "PATH")]
+    port: Option<String>,
+    /// With --board: run this flash image, and not one made from the model
+    #[arg(long, value_name = "FILE.hex", conflicts_with = "port")]
+    image: Option<PathBuf>,
+    /// How long to wait for each answer [default: 10, and more for a large model]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<ExitCode> {
+        let rtn = Rtn::load(&self.model)?;
+        let images = self.data.images(Split::Test, rtn.input())?;
+        let image = self
+            .image
+            .as_ref()
+            .map(|path| std::fs::read(path).map_err(Error::io(path)))
+            .transpose()?;
+        let target = match self.board {
+            Some(board) => Target::Emulated { board, image: image.as_deref() },
+            None => Target::Port(self.port.as_deref().unwrap_or_default()),
+        };
+        let timeout = self.timeout.map(|seconds| Duration::from_secs(seconds.into()));
+        let report = verify::verify(&rtn, &images, target, timeout)?;
+        let code = verdict(&report);
+        // A mismatch must fail even if nobody reads the report.
+        global
+            .print(&report, &report)
+            .or_else(|error| if report.mismatches > 0 { Ok(()) } else { Err(error) })?;
+        Ok(code)
+    }
+}
+
+/// Names the first mismatch, if there is one, and gives the exit code.
+pub fn verdict(report: &Report) -> ExitCode {
+    let Some(mismatch) = &report.first_mismatch else { return ExitCode::SUCCESS };
+    eprintln!("error: {}: {mismatch}", report.board);
+    ExitCode::FAILURE
+}
+
+#[derive(clap::Args)]
+pub struct FirmwareArgs {
+    /// The integer model
+    #[arg(value_name = "FILE.rtn")]
+    model: PathBuf,
+    /// The board
+    #[arg(long, value_parser = options::board())]
+    board: &'static Board,
+    /// The image to write, in Intel HEX
+    #[arg(short, long, value_name = "FILE.hex")]
+    output: PathBuf,
+}
+
+impl FirmwareArgs {
+    pub fn run(self, global: &Global) -> Result<()> {
+        files::check_output(&self.output, [&*self.model])?;
+        let rtn = Rtn::load(&self.model)?;
+        let firmware = Firmware::build(self.board)?;
+        files::write(&self.output, firmware.image(&rtn)?.as_bytes())?;
+        let (flash, ram) = firmware.spare(&rtn)?;
+        global.print(
+            format!("wrote the image, with {flash} bytes of flash and {ram} of RAM to spare"),
+            json!({"board": self.board.name, "spare_flash_bytes": flash, "spare_ram_bytes": ram}),
+        )
+    }
+}

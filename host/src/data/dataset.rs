@@ -1,0 +1,260 @@
+//! Images as they were read, and as a model takes them.
+
+use std::path::{Path, PathBuf};
+
+use ndarray::{Array2, ArrayD, Axis};
+use rayon::prelude::*;
+use retinula_kernel::Shape;
+use serde::{Deserialize, Serialize};
+
+use super::array::with_array;
+use super::{Labels, Sizing, ValueRange, Values, check_size};
+use crate::math::{flat, flat_mut, simd};
+use crate::{Error, Result, progress};
+
+/// The images that a model takes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    /// Their shape. Others are resized to it.
+    pub shape: Shape,
+    /// The values of an array that their bytes stand for.
+    pub range: ValueRange,
+}
+
+/// Images or feature maps of one shape, as bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Images {
+    /// The shape of each.
+    pub shape: Shape,
+    /// One row an image, in row-major order.
+    pub bytes: Array2<u8>,
+}
+
+impl Images {
+    /// The number of images.
+    pub fn len(&self) -> usize {
+        self.bytes.nrows()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The float that a byte stands for in a network.
+    #[inline(always)]
+    pub fn float(byte: u8) -> f32 {
+        f32::from(byte) * (1.0 / 255.0)
+    }
+
+    /// These images as rows of floats.
+    pub fn floats(&self, images: &[usize]) -> Array2<f32> {
+        let mut rows = Array2::zeros((images.len(), self.shape.values()));
+        for (row, &image) in flat_mut(&mut rows).chunks_exact_mut(self.shape.values()).zip(images) {
+            simd::update(row, flat(&self.bytes.row(image)), |float, byte| {
+                *float = Self::float(byte)
+            });
+        }
+        rows
+    }
+
+    /// Only these images.
+    pub fn select(&self, images: &[usize]) -> Self {
+        Self { shape: self.shape, bytes: self.bytes.select(Axis(0), images) }
+    }
+
+    /// The images stretched to another shape by the kernel's area mean.
+    fn resized(self, shape: Shape) -> Result<Self> {
+        if shape == self.shape {
+            return Ok(self);
+        }
+        check_size("the resized images", self.len(), shape.values())?;
+        let mut bytes = Array2::zeros((self.len(), shape.values()));
+        let pairs = flat(&self.bytes)
+            .par_chunks(self.shape.values())
+            .zip(flat_mut(&mut bytes).par_chunks_mut(shape.values()));
+        pairs.try_for_each(|(source, target)| {
+            retinula_kernel::resize(source, self.shape, target, shape)
+        })?;
+        Ok(Self { shape, bytes })
+    }
+}
+
+/// Images as they were read, and their labels if those were asked for.
+#[derive(Clone, Debug)]
+pub struct Dataset {
+    /// Where they came from.
+    pub path: PathBuf,
+    /// Of shape (N, height, width, channels), in row-major order.
+    pub values: Values,
+    /// One an image.
+    pub labels: Option<Labels>,
+    /// Each image's file, if they came from pictures.
+    pub files: Vec<PathBuf>,
+    /// The number of images at the source, before any limit.
+    total: usize,
+}
+
+impl Dataset {
+    pub(super) fn new(path: &Path, values: Values, total: usize) -> Self {
+        Self { path: path.to_owned(), values, labels: None, files: Vec::new(), total }
+    }
+
+    /// The number of images.
+    pub fn len(&self) -> usize {
+        with_array!(&self.values, array => array.shape()[0])
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The shape of each image.
+    pub fn shape(&self) -> Shape {
+        let side = |axis: usize| with_array!(&self.values, array => array.shape()[axis] as u32);
+        Shape::new(side(1), side(2), side(3))
+    }
+
+    /// A name for each image: its file, or its source and index.
+    pub fn sources(&self) -> Vec<String> {
+        let name = |index: usize| match self.files.get(index) {
+            Some(file) => file.display().to_string(),
+            None => format!("{}#{index}", self.path.display()),
+        };
+        (0..self.len()).map(name).collect()
+    }
+
+    /// Attaches labels for all the source's images, read from `path`.
+    pub(super) fn set_labels(&mut self, mut labels: Labels, path: &Path) -> Result<()> {
+        if !self.files.is_empty() {
+            return Err(Error::data(
+                path,
+                "a label file is for arrays; sort pictures into a folder a class",
+            ));
+        }
+        let (found, total) = (labels.classes.len(), self.total);
+        if found != total {
+            let hint = if found == total + 1 { "; remove any header line" } else { "" };
+            let source = self.path.display();
+            return Err(Error::data(
+                path,
+                format!("{found} labels for the {total} images of {source}{hint}"),
+            ));
+        }
+        labels.classes.truncate(self.len());
+        self.labels = Some(labels);
+        Ok(())
+    }
+
+    /// The input for a new model on these images. `range` overrides the one found from their values.
+    pub fn input(&self, sizing: Sizing, range: Option<ValueRange>) -> Result<Input> {
+        let range = range.unwrap_or_else(|| match self.files.is_empty() {
+            true => ValueRange::for_training(&self.values),
+            false => ValueRange::BYTE,
+        });
+        Ok(Input { shape: sizing.apply(self.shape())?, range })
+    }
+
+    /// The images as a model takes them. `range` says what their values mean, if not what the
+    /// model's training data's did.
+    pub fn into_images(self, input: Input, range: Option<ValueRange>) -> Result<Images> {
+        let range = match range {
+            Some(range) => range,
+            None if !self.files.is_empty() => ValueRange::BYTE,
+            None => input.range.for_inference(&self.values).map_err(|found| {
+                let advice = "say which values stand for those two with --range LOW,HIGH";
+                Error::data(
+                    &self.path,
+                    format!(
+                        "the values run from {found}, but the model's ran from {}; {advice}",
+                        input.range
+                    ),
+                )
+            })?,
+        };
+        let (mut shape, wanted) = (self.shape(), input.shape);
+        let is_flat = |shape: Shape| shape.values() == shape.width as usize;
+        let is_picture = |shape: Shape| shape.height > 1 && shape.width > 1;
+        if shape.values() == wanted.values()
+            && (is_flat(shape) || is_flat(wanted) && shape.channels == 1)
+        {
+            shape = wanted;
+        } else if shape != wanted {
+            let converts =
+                shape.channels == wanted.channels || shape.channels * wanted.channels == 3;
+            if !converts || is_picture(shape) != is_picture(wanted) {
+                return Err(Error::data(
+                    &self.path,
+                    format!("the images are {shape}, but the model takes {wanted}"),
+                ));
+            }
+            progress::note(format!("resizing the images from {shape} to {wanted}"));
+        }
+        let bytes =
+            Array2::from_shape_vec((self.len(), shape.values()), range.to_bytes(self.values));
+        Images { shape, bytes: bytes.expect("whole images") }.resized(wanted)
+    }
+
+    /// As [`Self::into_images`], with the labels.
+    pub fn into_labelled_images(
+        mut self,
+        input: Input,
+        range: Option<ValueRange>,
+    ) -> Result<(Images, Labels)> {
+        let advice = "the images have no labels; sort them into a folder a class, or give --labels";
+        let labels = self.labels.take().ok_or_else(|| Error::data(&self.path, advice))?;
+        Ok((self.into_images(input, range)?, labels))
+    }
+
+    /// The same images at a size. Only bytes can change size.
+    pub fn resized(self, sizing: Sizing) -> Result<Self> {
+        let shape = sizing.apply(self.shape())?;
+        if shape == self.shape() {
+            return Ok(self);
+        }
+        if !matches!(self.values, Values::Bytes(_)) {
+            return Err(Error::data(
+                &self.path,
+                "only pictures and arrays of bytes can be resized",
+            ));
+        }
+        let (path, total, range) = (self.path.clone(), self.total, ValueRange::BYTE);
+        Ok(Self::new(&path, self.into_images(Input { shape, range }, Some(range))?.into(), total))
+    }
+}
+
+impl From<Images> for Values {
+    fn from(Images { shape, bytes }: Images) -> Self {
+        let axes = vec![
+            bytes.nrows(),
+            shape.height as usize,
+            shape.width as usize,
+            shape.channels as usize,
+        ];
+        let bytes: ArrayD<u8> = bytes.into_shape_with_order(axes).expect("whole images");
+        Self::Bytes(bytes)
+    }
+}
+
+impl Sizing {
+    /// The shape that images of this one are brought to. A signal is never scaled down unasked.
+    pub(super) fn apply(self, shape: Shape) -> Result<Shape> {
+        let shape = match self {
+            Self::AtMost(pixels)
+                if shape.pixels() > pixels && shape.height > 1 && shape.width > 1 =>
+            {
+                let scale = (pixels as f64 / shape.pixels() as f64).sqrt();
+                let side = |side: u32| ((f64::from(side) * scale).round() as u32).max(2);
+                Shape { height: side(shape.height), width: side(shape.width), ..shape }
+            }
+            Self::Keep | Self::AtMost(_) => shape,
+            Self::Size(height, width) => Shape { height, width, ..shape },
+            Self::Shape(shape) => shape,
+        };
+        let problem = || {
+            format!("images of {shape} must have from 1 to 16777216 values; give another --size")
+        };
+        shape.is_valid().then_some(shape).ok_or_else(|| Error::Setting(problem()))
+    }
+}

@@ -1,0 +1,101 @@
+//! Folders of pictures: flat, or with a folder a class, and perhaps split into `train` and `test`.
+
+use std::path::{Path, PathBuf};
+
+use walkdir::{DirEntry, WalkDir};
+
+use super::labels::natural_key;
+use super::picture::{self, Entry};
+use super::{Dataset, Options, Split};
+use crate::{Error, Result};
+
+pub fn load(folder: &Path, options: &Options) -> Result<Dataset> {
+    load_entries(folder, list(folder, options)?, options)
+}
+
+/// The pictures of the wanted split, class by class, each with its class if it is in a subfolder.
+pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
+    let mut files = Vec::new();
+    let walk = WalkDir::new(folder).follow_links(true).min_depth(1).sort_by(|a, b| {
+        let stem = |entry: &DirEntry| {
+            entry.path().file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        };
+        (natural_key(&stem(a)), a.file_name()).cmp(&(natural_key(&stem(b)), b.file_name()))
+    });
+    for entry in walk.into_iter().filter_entry(|entry| !is_clutter(entry)) {
+        let entry = entry.map_err(|error| Error::data(folder, error))?;
+        if entry.file_type().is_file() && picture::is_picture(entry.path()) {
+            files.push(entry.into_path());
+        }
+    }
+
+    // An unpacked archive often wraps its classes in one more folder.
+    let mut root = folder.to_owned();
+    loop {
+        let half = |split| split_folder(&root, &files, split);
+        let has_both = half(Split::Train).is_some() && half(Split::Test).is_some();
+        let inner = if has_both { options.pick(&root, half)? } else { wrapper(&root, &files) };
+        let Some(inner) = inner else { break };
+        files.retain(|file| file.starts_with(&inner));
+        root = inner;
+    }
+    Ok(files.into_iter().map(|file| Entry { class: subfolder(&root, &file), file }).collect())
+}
+
+/// Reads pictures, up to the limit. That takes from the classes in turn, so that it drops none.
+pub fn load_entries(folder: &Path, mut entries: Vec<Entry>, options: &Options) -> Result<Dataset> {
+    if options.wants_own_labels()
+        && entries.iter().any(|entry| entry.class.is_some())
+        && let Some(loose) = entries.iter().find(|entry| entry.class.is_none())
+    {
+        return Err(Error::data(
+            &loose.file,
+            "this picture has no class; move it into a class's folder",
+        ));
+    }
+    if let Some(limit) = options.limit.filter(|&limit| limit < entries.len()) {
+        let mut turns: Vec<_> = ranks_in_class(&entries).into_iter().zip(0..).collect();
+        turns.sort_unstable();
+        let last = turns[limit];
+        let mut turns = ranks_in_class(&entries).into_iter().zip(0..);
+        entries.retain(|_| turns.next().is_some_and(|turn| turn < last));
+    }
+    picture::load(folder, entries, options)
+}
+
+/// Each entry's place among those of its class.
+pub fn ranks_in_class(entries: &[Entry]) -> Vec<usize> {
+    entries.chunk_by(|a, b| a.class == b.class).flat_map(|class| 0..class.len()).collect()
+}
+
+/// What operating systems and notebooks leave behind.
+fn is_clutter(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    name.starts_with('.') || ["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"].contains(&&*name)
+}
+
+/// The name of the folder directly under `root` that holds `file`.
+fn subfolder(root: &Path, file: &Path) -> Option<String> {
+    let first = file.strip_prefix(root).ok()?.parent()?.iter().next()?;
+    Some(first.to_string_lossy().into_owned())
+}
+
+fn split_folder(root: &Path, files: &[PathBuf], split: Split) -> Option<PathBuf> {
+    let names: &[&str] = match split {
+        Split::Train => &["train", "training"],
+        Split::Test => &["test", "testing", "val", "valid", "validation"],
+    };
+    let find = |name| {
+        files
+            .iter()
+            .filter_map(|file| subfolder(root, file))
+            .find(|found| found.eq_ignore_ascii_case(name))
+    };
+    names.iter().copied().find_map(find).map(|name| root.join(name))
+}
+
+/// The one folder under `root`, if all pictures lie in folders of its own.
+fn wrapper(root: &Path, files: &[PathBuf]) -> Option<PathBuf> {
+    let inner = root.join(subfolder(root, files.first()?)?);
+    files.iter().all(|file| subfolder(&inner, file).is_some()).then_some(inner)
+}

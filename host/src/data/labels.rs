@@ -1,0 +1,200 @@
+//! Class labels, and their matching to a model's classes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Read;
+use std::path::Path;
+
+use super::{Values, array, idx, npy};
+use crate::math::random::Key;
+use crate::{Error, Result, progress};
+
+/// The class of each image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Labels {
+    /// The classes' names: numbers in their order first, then other names alphabetically, unless
+    /// the data set has an order of its own.
+    pub names: Vec<String>,
+    /// An index into `names` for each image.
+    pub classes: Vec<usize>,
+}
+
+impl Labels {
+    /// Labels from each image's class name.
+    pub fn from_names(each: Vec<String>) -> Self {
+        let names: BTreeSet<_> = each.iter().map(|name| natural_key(name)).collect();
+        let names: Vec<String> = names.into_iter().map(|(_, name)| name.to_owned()).collect();
+        let indices: HashMap<_, _> = names.iter().zip(0..).collect();
+        let classes = each.iter().map(|name| indices[name]).collect();
+        Self { names, classes }
+    }
+
+    pub(super) fn from_numbers(each: &[i64]) -> Self {
+        Self::from_names(each.iter().map(i64::to_string).collect())
+    }
+
+    /// Labels from whole numbers of shape (N) or (N, 1), or from one-hot rows.
+    pub(super) fn from_values(values: &Values, path: &Path) -> Result<Self> {
+        let values = values.to_doubles();
+        if !matches!(values.ndim(), 1 | 2) {
+            let shape = values.shape();
+            return Err(Error::data(
+                path,
+                format!("the labels have shape {shape:?}; expected (N), (N, 1) or one-hot rows"),
+            ));
+        }
+        let numbers = values.outer_iter().enumerate().map(|(image, row)| {
+            let number = match row.len() {
+                1 => Some(row.sum()).filter(|value| value.fract() == 0.0).map(|value| value as i64),
+                _ if row.iter().filter(|&&value| value != 0.0).count() != 1 => None,
+                _ => row.iter().position(|&value| value == 1.0).map(|index| index as i64),
+            };
+            number.ok_or_else(|| {
+                Error::data(
+                    path,
+                    format!("label {image} is {row}; expected a whole number or a one-hot row"),
+                )
+            })
+        });
+        Ok(Self::from_numbers(&numbers.collect::<Result<Vec<_>>>()?))
+    }
+
+    /// Reads a `.npy` file, an IDX file, or text with one label a line.
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let start = array::first_bytes(path)?;
+        if start.starts_with(npy::MAGIC) {
+            return npy::read_labels(array::open(path)?, path);
+        }
+        if idx::is_idx(&start) {
+            return Self::from_values(&idx::read(path)?, path);
+        }
+        let mut bytes = Vec::new();
+        array::open(path)?.take(1 << 30).read_to_end(&mut bytes).map_err(Error::io(path))?;
+        Self::from_text(&crate::files::text(&bytes, path)?, path)
+    }
+
+    fn from_text(text: &str, path: &Path) -> Result<Self> {
+        let names = text.trim().lines().enumerate().map(|(index, line)| {
+            let line = line.trim();
+            let quoted = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+            let name = quoted.unwrap_or(line).trim();
+            let refuse = |problem| {
+                Err(Error::data(path, format!("label {} is `{line}`: {problem}", index + 1)))
+            };
+            if name.is_empty() || name.contains(char::is_control) && !name.contains('\t') {
+                return refuse("expected one label on each line");
+            }
+            if name.contains('"') || quoted.is_none() && name.contains([',', ';', '\t']) {
+                return refuse("expected one column; put a name with a comma in double quotes");
+            }
+            // NumPy's savetxt writes 3 as 3.000000000000000000e+00.
+            let number = name
+                .parse::<f64>()
+                .ok()
+                .filter(|number| number.fract() == 0.0 && name.contains('.'));
+            Ok(number.map_or_else(|| name.to_owned(), |number| (number as i64).to_string()))
+        });
+        Ok(Self::from_names(names.collect::<Result<_>>()?))
+    }
+
+    /// Gives numbered classes the names that their data set has for them.
+    pub(super) fn rename(&mut self, names: &[&str], path: &Path) -> Result<()> {
+        let numbers = self.names.iter().map(|number| {
+            let known = number.parse().ok().filter(|&number: &usize| number < names.len());
+            known.ok_or_else(|| {
+                Error::data(
+                    path,
+                    format!("there are {} class names, but a label is {number}", names.len()),
+                )
+            })
+        });
+        let numbers = numbers.collect::<Result<Vec<_>>>()?;
+        self.classes.iter_mut().for_each(|class| *class = numbers[*class]);
+        self.names = names.iter().map(|&name| name.to_owned()).collect();
+        Ok(())
+    }
+
+    /// The number of images in each class.
+    pub fn counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.names.len()];
+        self.classes.iter().for_each(|&class| counts[class] += 1);
+        counts
+    }
+
+    /// The same labels, without the names that no image has.
+    pub fn without_empty_classes(&self) -> Self {
+        let counts = self.counts();
+        let kept: Vec<usize> = (0..counts.len()).filter(|&class| counts[class] > 0).collect();
+        Self {
+            names: kept.iter().map(|&class| self.names[class].clone()).collect(),
+            classes: self
+                .classes
+                .iter()
+                .map(|class| kept.partition_point(|other| other < class))
+                .collect(),
+        }
+    }
+
+    /// The labels of these images.
+    pub fn select(&self, images: &[usize]) -> Self {
+        Self {
+            names: self.names.clone(),
+            classes: images.iter().map(|&image| self.classes[image]).collect(),
+        }
+    }
+
+    /// Up to `count` images of each class, drawn at random and given in their order.
+    pub fn draw(&self, count: usize, seed: u64) -> Vec<usize> {
+        let mut images = Key::new(seed).named("labels").shuffled(self.classes.len());
+        let mut drawn = vec![0; self.names.len()];
+        images.retain(|&image| {
+            drawn[self.classes[image]] += 1;
+            drawn[self.classes[image]] <= count
+        });
+        images.sort_unstable();
+        images
+    }
+
+    /// Splits the images in two: one in every `share` of each class, and the rest.
+    pub fn hold_out(&self, share: usize) -> (Vec<usize>, Vec<usize>) {
+        let mut seen = vec![0; self.names.len()];
+        (0..self.classes.len()).partition(|&image| {
+            seen[self.classes[image]] += 1;
+            seen[self.classes[image]] % share == 2
+        })
+    }
+
+    /// Each image's class as an index into a model's classes, matched by name. If one side has only
+    /// the numbers 0, 1, 2… and the other as many names, they are matched in order.
+    pub fn indices_in(&self, model: &[String]) -> Result<Vec<usize>> {
+        let is_counted = |names: &[String]| {
+            names.iter().zip(0..).all(|(name, index)| *name == format!("{index}"))
+        };
+        let known: HashMap<_, _> = model.iter().zip(0..).collect();
+        let shares_a_name = self.names.iter().any(|name| known.contains_key(name));
+        if !shares_a_name
+            && self.names.len() == model.len()
+            && (is_counted(&self.names) || is_counted(model))
+        {
+            let (ours, theirs) = (&self.names[0], &model[0]);
+            progress::note(format!(
+                "matching classes by their order: `{ours}` is the model's `{theirs}`, and so on"
+            ));
+            return Ok(self.classes.clone());
+        }
+        let index = |&class: &usize| {
+            let name = &self.names[class];
+            known.get(name).copied().ok_or_else(|| {
+                let shown = model[..model.len().min(20)].join(", ");
+                Error::Setting(format!(
+                    "the data has the class `{name}`, but the model's classes are {shown}"
+                ))
+            })
+        };
+        self.classes.iter().map(index).collect()
+    }
+}
+
+/// Sorts whole numbers by value, before all other names.
+pub(super) fn natural_key(name: &str) -> (i128, &str) {
+    (name.parse::<i64>().map_or(i128::MAX, i128::from), name)
+}

@@ -1,0 +1,164 @@
+//! Reading images and labels, and bringing them to the bytes that a model takes.
+//!
+//! [`load`] gives a [`Dataset`] with the values as they were stored. [`Dataset::into_images`] turns
+//! that into [`Images`]: bytes of one shape, which is all that the later steps see.
+
+mod array;
+mod cifar;
+mod dataset;
+pub mod download;
+mod folder;
+mod idx;
+mod labels;
+pub mod named;
+pub mod npy;
+mod picture;
+mod range;
+pub mod shapes;
+
+use std::path::{Path, PathBuf};
+
+pub use array::{ChannelOrder, Values};
+pub use dataset::{Dataset, Images, Input};
+pub use labels::Labels;
+pub use range::ValueRange;
+use retinula_kernel::Shape;
+
+use crate::{Error, Result, progress};
+
+/// The most bytes of images, or of features, that are held at once.
+pub const MAX_BYTES: u64 = 16 << 30;
+
+/// A half of a data set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Split {
+    /// The half to learn from.
+    #[default]
+    Train,
+    /// The half to measure on.
+    Test,
+}
+
+/// What size pictures are brought to as they are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sizing {
+    /// Their own, which must be the same for all.
+    #[default]
+    Keep,
+    /// Their median size, scaled down if it has more pixels than this.
+    AtMost(usize),
+    /// This height and width.
+    Size(u32, u32),
+    /// This shape, channels included.
+    Shape(Shape),
+}
+
+/// How to read data.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The half that the user asked for.
+    pub split: Option<Split>,
+    /// The half to read otherwise, if the data has it.
+    pub default_split: Split,
+    /// Whether the data's own labels are read.
+    pub labelled: bool,
+    /// A file of labels, to use in place of the data's own.
+    pub labels: Option<PathBuf>,
+    /// Whether CIFAR-100 gives its 20 coarse labels, not its 100 fine ones.
+    pub coarse: bool,
+    /// The most images to read.
+    pub limit: Option<usize>,
+    /// The size for pictures.
+    pub sizing: Sizing,
+    /// Where an array's channels are. If unset, its shape decides.
+    pub channels: Option<ChannelOrder>,
+    /// The image that each row of an array holds.
+    pub shape: Option<Shape>,
+    /// Whether damaged pictures are counted and left out, and not an error.
+    pub skip_damaged: bool,
+}
+
+/// Reads a file, a folder, or a data set by name. A name is downloaded if it is not in the cache.
+pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
+    let mut dataset = match named::find(data) {
+        Some(set) if !data.exists() => set.load(options)?,
+        _ => load_path(data, options)?,
+    };
+    if dataset.is_empty() {
+        return Err(Error::data(data, "there are no images"));
+    }
+    if let Some(path) = &options.labels {
+        dataset.set_labels(Labels::read(path)?, path)?;
+    }
+    Ok(dataset)
+}
+
+fn load_path(path: &Path, options: &Options) -> Result<Dataset> {
+    if !path.exists() {
+        let names = named::SETS.iter().map(|set| set.name).collect::<Vec<_>>().join(", ");
+        return Err(Error::data(path, format!("no such file, folder or data set ({names})")));
+    }
+    if path.is_dir() {
+        let batches = || cifar::load_folder(path, options).transpose();
+        let known = idx::load_folder(path, options).transpose().or_else(batches);
+        return known.unwrap_or_else(|| folder::load(path, options));
+    }
+
+    let start = array::first_bytes(path)?;
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    if start.starts_with(npy::MAGIC) {
+        npy::load(path, options)
+    } else if start.starts_with(b"PK") {
+        npy::load_archive(path, options)
+    } else if extension == "bin" {
+        cifar::load_files(path, &[path.to_owned()], options)
+    } else if idx::is_idx(&start) {
+        idx::load(path, options)
+    } else if picture::is_picture(path) {
+        picture::load(path, vec![picture::Entry { file: path.to_owned(), class: None }], options)
+    } else {
+        let known = "expected .npy, .npz, IDX, a CIFAR binary batch (.bin), a picture, or a folder";
+        Err(Error::data(path, format!("unknown kind of file; {known}. Unpack an archive first")))
+    }
+}
+
+impl Options {
+    /// Whether a reader should look for the data's own labels.
+    fn wants_own_labels(&self) -> bool {
+        self.labelled && self.labels.is_none()
+    }
+
+    /// Picks the half to read from those that `find` finds. `None` if it finds neither.
+    fn pick<T>(&self, path: &Path, find: impl Fn(Split) -> Option<T>) -> Result<Option<T>> {
+        let wanted = self.split.unwrap_or(self.default_split);
+        let other = if wanted == Split::Train { Split::Test } else { Split::Train };
+        match (find(wanted), find(other)) {
+            (None, Some(_)) if self.split.is_some() => {
+                Err(Error::data(path, format!("there is no {wanted} split, only {other}")))
+            }
+            (None, Some(found)) => {
+                progress::note(format!(
+                    "{} has no {wanted} split; reading {other}",
+                    path.display()
+                ));
+                Ok(Some(found))
+            }
+            (found, _) => Ok(found),
+        }
+    }
+}
+
+impl std::fmt::Display for Split {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Train { "train" } else { "test" })
+    }
+}
+
+/// Refuses `count` items of `bytes` each if together they pass [`MAX_BYTES`].
+pub(crate) fn check_size(what: impl std::fmt::Display, count: usize, bytes: usize) -> Result<()> {
+    Error::check_limit(
+        format!("bytes in {what}"),
+        (count as u64).saturating_mul(bytes as u64),
+        MAX_BYTES,
+    )
+}

@@ -1,0 +1,80 @@
+//! Writing the integer model.
+
+use rand::RngExt;
+use retinula_kernel::format::{Header, LayerHeader, MAGIC, VERSION};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::data::Input;
+use crate::math::random::Key;
+use crate::network::Network;
+use crate::quantize::{Record, quantize};
+use crate::rtn::{Aligned, Rtn};
+use crate::{Error, Result};
+
+/// The length of the test pattern. It is prime, so that it repeats out of step with an image's rows.
+const PATTERN_BYTES: usize = 251;
+
+/// Quantizes a network.
+pub fn export(network: &Network) -> Result<Rtn> {
+    let records =
+        network.stages.iter().map(|(origin, stage)| (origin.unwrap_or(""), quantize(stage)));
+    assemble(network.input, &network.classes, records)
+}
+
+/// Makes a file of records, each with its [`LayerHeader::origin`].
+pub fn assemble<'a>(
+    input: Input,
+    classes: &[String],
+    records: impl IntoIterator<Item = (&'a str, Record)>,
+) -> Result<Rtn> {
+    let names: String = classes.iter().flat_map(|name| [name, "\0"]).collect();
+    let mut pattern = [0u8; PATTERN_BYTES];
+    Key::new(0).named("test pattern").stream().fill(&mut pattern);
+
+    let mut file = vec![0; size_of::<Header>()];
+    for part in [names.as_bytes(), &pattern] {
+        file.extend_from_slice(part);
+        file.resize(file.len().next_multiple_of(4), 0);
+    }
+    for (name, Record { kind, body }) in records {
+        let origin = std::array::from_fn(|i| name.as_bytes().get(i).copied().unwrap_or(0));
+        file.extend_from_slice(
+            LayerHeader { kind, body_bytes: body.len() as u32, origin }.as_bytes(),
+        );
+        file.extend(body);
+    }
+    Error::check_limit("bytes in the integer model", file.len() as u64, u32::MAX.into())?;
+
+    let mut file = Aligned::new(&file);
+    *header(&mut file) = Header {
+        magic: MAGIC,
+        checksum: 0,
+        version: VERSION,
+        flags: 0,
+        file_bytes: file.len() as u32,
+        scratch_bytes: 0,
+        input: input.shape,
+        input_range: [input.range.low, input.range.high],
+        names_bytes: names.len() as u32,
+        pattern_bytes: PATTERN_BYTES as u32,
+        test_checksum: 0,
+    };
+    header(&mut file).scratch_bytes = retinula_kernel::required_scratch(&file)? as u32;
+    seal(&mut file);
+
+    let model = retinula_kernel::Model::open(&file)?;
+    let (mut frame, mut scratch) = (vec![0; input.shape.values()], vec![0; model.scratch_bytes()]);
+    let test_checksum = model.test_checksum(&mut frame, &mut scratch)?;
+    drop(model);
+    header(&mut file).test_checksum = test_checksum;
+    seal(&mut file);
+    Rtn::new(file)
+}
+
+fn header(file: &mut [u8]) -> &mut Header {
+    Header::mut_from_prefix(file).expect("an aligned file with room for its header").0
+}
+
+fn seal(file: &mut [u8]) {
+    header(file).checksum = crc32fast::hash(&file[Header::CHECKED_FROM..]);
+}

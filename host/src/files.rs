@@ -1,0 +1,73 @@
+//! Plumbing for files: writing so that a failure loses nothing, decoding text, finding the cache.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::{Error, Result};
+
+/// Writes a file beside `path`, and moves it there once it is whole and on disk.
+pub fn write_with(
+    path: &Path,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
+) -> Result<()> {
+    // A link is written through, as a plain write would.
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let file = create_beside(&target)?;
+    let mut writer = BufWriter::with_capacity(1 << 16, file.as_file());
+    write(&mut writer)?;
+    writer.flush().and_then(|()| file.as_file().sync_all()).map_err(Error::io(path))?;
+    drop(writer);
+    file.persist(target).map(drop).map_err(|error| Error::io(path)(error.error))
+}
+
+/// [`write_with`] for bytes that are at hand.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(path, |file| file.write_all(bytes).map_err(Error::io(path)))
+}
+
+/// Fails now, before any long work, if `output` cannot be written or is one of `inputs`.
+pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    if let Ok(target) = fs::canonicalize(output)
+        && inputs.into_iter().any(|input| fs::canonicalize(input).is_ok_and(|path| path == target))
+    {
+        let output = output.display();
+        return Err(Error::Setting(format!("{output} is an input; choose another output file")));
+    }
+    create_beside(output).map(drop)
+}
+
+/// The user's cache folder for this program.
+pub fn cache_folder() -> Result<PathBuf> {
+    let folder = std::env::var_os("RETINULA_CACHE").filter(|folder| !folder.is_empty());
+    let folder = folder.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("retinula")));
+    let folder =
+        folder.ok_or_else(|| Error::Setting("no cache folder: set RETINULA_CACHE".into()))?;
+    std::path::absolute(&folder).map_err(Error::io(&folder))
+}
+
+fn create_beside(path: &Path) -> Result<NamedTempFile> {
+    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        let path = path.display();
+        return Err(Error::Setting(format!(
+            "{path} is a folder or a device; name a file to write"
+        )));
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).map_err(Error::io(folder))?;
+    // Opened by hand, so that it gets a new file's usual permissions and not a secret's.
+    let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
+    file.map_err(Error::io(path))
+}
+
+/// Decodes a typed file: UTF-8, or whatever its byte order mark says.
+pub(crate) fn text(bytes: &[u8], path: &Path) -> Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err(Error::data(path, "the text is not UTF-8; save it as that"));
+    }
+    Ok(text.into_owned())
+}

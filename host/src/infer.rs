@@ -1,0 +1,165 @@
+//! Running a model of either kind on images.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use ndarray::{Array2, ArrayView2, Axis};
+use rayon::prelude::*;
+use retinula_kernel::format::MAGIC;
+
+use crate::data::{Images, Input, Labels};
+use crate::export::export;
+use crate::inspect::Summary;
+use crate::math::flat;
+use crate::model::Model;
+use crate::network::Network;
+use crate::progress::Bar;
+use crate::rtn::Rtn;
+use crate::{Error, Result};
+
+/// About how many feature values [`AnyModel::features`] holds at a time, for each thread.
+const HELD_VALUES: usize = 1 << 20;
+
+/// A float or an integer model.
+pub enum AnyModel {
+    /// From a `.safetensors` file.
+    Float(Network),
+    /// From a `.rtn` file.
+    Integer(Rtn),
+}
+
+/// A head's answer for one image.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Prediction {
+    /// An index into [`AnyModel::classes`].
+    pub class: usize,
+    /// That class's probability.
+    pub score: f32,
+}
+
+impl AnyModel {
+    /// Reads a file of either kind, whatever its name.
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut start = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(4).read_to_end(&mut start))
+            .map_err(Error::io(path))?;
+        match start == MAGIC {
+            true => Rtn::load(path).map(Self::Integer),
+            false => Model::load(path)?.network().map(Self::Float),
+        }
+    }
+
+    /// The images that the model takes.
+    pub fn input(&self) -> Input {
+        match self {
+            Self::Float(network) => network.input,
+            Self::Integer(rtn) => rtn.input(),
+        }
+    }
+
+    /// The names of the head's classes. There are none without a head.
+    pub fn classes(&self) -> Vec<String> {
+        match self {
+            Self::Float(network) => network.classes.clone(),
+            Self::Integer(rtn) => rtn.model().class_names().map(str::to_owned).collect(),
+        }
+    }
+
+    /// The number of features an image has.
+    pub fn feature_count(&self) -> usize {
+        match self {
+            Self::Float(network) => network.feature_shape().values(),
+            Self::Integer(rtn) => rtn.feature_shape().values(),
+        }
+    }
+
+    /// What the model costs on a chip.
+    pub fn summary(&self) -> Result<Summary> {
+        match self {
+            Self::Float(network) => Ok(Summary::of(&export(network)?)),
+            Self::Integer(rtn) => Ok(Summary::of(rtn)),
+        }
+    }
+
+    /// Passes the features of `images` to `consume`, a few rows at a time and in order.
+    pub fn features(
+        &self,
+        images: &Images,
+        mut consume: impl FnMut(&[f32]) -> Result<()> + Send,
+    ) -> Result<()> {
+        let bar = Bar::new("computing features", images.len());
+        let batch = match self {
+            Self::Float(network) => network.batch(),
+            Self::Integer(_) => (HELD_VALUES / self.feature_count()).clamp(1, 128),
+        };
+        let compute = |rows: ArrayView2<u8>| match self {
+            Self::Float(network) => {
+                bar.advance(rows.nrows());
+                Ok(network.features(rows.mapv(Images::float)))
+            }
+            Self::Integer(rtn) => Ok::<_, Error>(rtn.features_of(rows, &bar)?.mapv(Images::float)),
+        };
+
+        // One group is consumed while the next is computed.
+        let mut ready: Vec<Array2<f32>> = Vec::new();
+        for group in
+            images.bytes.axis_chunks_iter(Axis(0), 4 * batch * rayon::current_num_threads())
+        {
+            let (consumed, next) = rayon::join(
+                || ready.iter().try_for_each(|rows| consume(flat(rows))),
+                || group.axis_chunks_iter(Axis(0), batch).into_par_iter().map(compute).collect(),
+            );
+            ready = consumed.and(next)?;
+        }
+        ready.iter().try_for_each(|rows| consume(flat(rows)))
+    }
+
+    /// The likeliest class of each image.
+    pub fn predict(&self, images: &Images) -> Result<Vec<Prediction>> {
+        self.require_head()?;
+        let bar = Bar::new("predicting", images.len());
+        match self {
+            Self::Float(network) => {
+                let parts = images.bytes.axis_chunks_iter(Axis(0), network.batch()).into_par_iter();
+                let parts = parts.flat_map_iter(|rows| {
+                    let logits = network.forward(rows.mapv(Images::float));
+                    bar.advance(rows.nrows());
+                    logits.rows().into_iter().map(likeliest).collect::<Vec<_>>()
+                });
+                Ok(parts.collect())
+            }
+            Self::Integer(rtn) => rtn.map(images.bytes.view(), |output| {
+                bar.advance(1);
+                let class = output.class().expect("a model with a head");
+                Prediction { class, score: output.confidence(class) }
+            }),
+        }
+    }
+
+    /// The share of images whose predicted class is their label's.
+    pub fn accuracy(&self, images: &Images, labels: &Labels) -> Result<f64> {
+        let truth = labels.indices_in(&self.classes())?;
+        let predictions = self.predict(images)?;
+        let right = predictions.iter().zip(&truth).filter(|(found, truth)| found.class == **truth);
+        Ok(right.count() as f64 / truth.len() as f64)
+    }
+
+    /// Fails unless the model can classify.
+    pub fn require_head(&self) -> Result<()> {
+        if self.classes().is_empty() {
+            let advice =
+                "the model has no head, so it gives only features; `retinula fit` adds one";
+            return Err(Error::Setting(advice.into()));
+        }
+        Ok(())
+    }
+}
+
+fn likeliest(logits: ndarray::ArrayView1<f32>) -> Prediction {
+    let class = (0..logits.len())
+        .fold(0, |best, class| if logits[class] > logits[best] { class } else { best });
+    let total: f32 = logits.iter().map(|logit| (logit - logits[class]).exp()).sum();
+    Prediction { class, score: total.recip() }
+}

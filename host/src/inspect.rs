@@ -1,0 +1,118 @@
+//! What a model is made of, and what it costs on a chip.
+
+use std::fmt;
+
+use indicatif::HumanCount;
+use retinula_kernel::Shape;
+use serde::Serialize;
+
+use crate::data::ValueRange;
+use crate::rtn::Rtn;
+
+/// A model's size and cost.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// The image that it takes.
+    pub input: Shape,
+    /// The data values that the bytes 0 and 255 of that image stand for.
+    pub input_range: ValueRange,
+    /// The number of features.
+    pub features: usize,
+    /// Multiply-accumulates for one image.
+    pub macs: u64,
+    /// The length of the `.rtn` file.
+    pub flash_bytes: usize,
+    /// The length of the scratch buffer. The image and the stack come on top.
+    pub ram_bytes: usize,
+    /// The recipe's layers.
+    pub layers: Vec<Part>,
+    /// The head, if there is one.
+    pub head: Option<Part>,
+    /// The head's classes.
+    pub classes: Vec<String>,
+}
+
+/// A layer of the recipe, or the head.
+#[derive(Clone, Debug, Serialize)]
+pub struct Part {
+    /// Its kind.
+    pub kind: String,
+    /// The kernel's layers that compute it.
+    pub steps: Vec<&'static str>,
+    /// The shape of its output.
+    pub output: Shape,
+    /// Multiply-accumulates for one image.
+    pub macs: u64,
+    /// Its share of the file.
+    pub flash_bytes: usize,
+}
+
+impl Summary {
+    /// Describes an integer model.
+    pub fn of(rtn: &Rtn) -> Self {
+        let model = rtn.model();
+        let mut layers: Vec<Part> = Vec::new();
+        for step in model.layers() {
+            let continued = layers.pop_if(|_| step.origin.is_empty());
+            let kind = step.origin.to_owned();
+            let mut part = continued.unwrap_or(Part {
+                kind,
+                steps: vec![],
+                output: step.output,
+                macs: 0,
+                flash_bytes: 0,
+            });
+            part.steps.push(step.kind);
+            part.output = step.output;
+            part.macs += step.macs;
+            part.flash_bytes += step.flash_bytes;
+            layers.push(part);
+        }
+        let classes: Vec<String> = model.class_names().map(str::to_owned).collect();
+        Self {
+            input: model.input(),
+            input_range: rtn.input().range,
+            features: rtn.feature_shape().values(),
+            macs: layers.iter().map(|part| part.macs).sum(),
+            flash_bytes: rtn.bytes().len(),
+            ram_bytes: model.scratch_bytes(),
+            head: layers.pop_if(|_| !classes.is_empty()),
+            layers,
+            classes,
+        }
+    }
+
+    /// Flash, RAM and MACs in one line.
+    pub fn cost(&self) -> String {
+        let [flash, ram, image] = [self.flash_bytes, self.ram_bytes, self.input.values()]
+            .map(|bytes| HumanCount(bytes as u64));
+        format!(
+            "flash {flash} bytes, RAM {ram} bytes and {image} for the image, {} MACs",
+            HumanCount(self.macs)
+        )
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut row = |cells: [&str; 5]| {
+            let [kind, steps, output, macs, flash] = cells;
+            writeln!(f, "{kind:<12}{steps:<16}{output:>12}{macs:>14}{flash:>12}")
+        };
+        row(["layer", "steps", "output", "MACs", "flash"])?;
+        row(["input", "", &self.input.to_string(), "", ""])?;
+        for part in self.layers.iter().chain(&self.head) {
+            let [macs, flash] =
+                [part.macs, part.flash_bytes as u64].map(|n| HumanCount(n).to_string());
+            row([&part.kind, &part.steps.join(", "), &part.output.to_string(), &macs, &flash])?;
+        }
+        write!(f, "\n{} features, {}", HumanCount(self.features as u64), self.cost())?;
+        if self.input_range != ValueRange::BYTE {
+            write!(f, "\nthe input bytes 0 to 255 stand for the values {}", self.input_range)?;
+        }
+        if !self.classes.is_empty() {
+            write!(f, "\nclasses: {}", self.classes.join(", "))?;
+        }
+        Ok(())
+    }
+}

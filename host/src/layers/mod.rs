@@ -1,0 +1,117 @@
+//! The kinds of layer that a recipe can name. Each is one file that implements [`Kind`].
+
+pub mod patch_rbm;
+pub mod rbm;
+
+use std::fmt::{Debug, Display};
+use std::ops::RangeBounds;
+
+use retinula_kernel::Shape;
+use retinula_kernel::format::MAX_VALUES;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::data::Images;
+use crate::model::Layer;
+use crate::network::Stage;
+use crate::train::Session;
+use crate::{Error, Result};
+
+/// The most weights in a layer.
+pub const MAX_WEIGHTS: u64 = 1 << 30;
+
+/// A kind of layer. The implementing type holds the recipe's keys.
+pub trait Kind {
+    /// Fills in the defaults that depend on the data or on other keys.
+    fn complete(&mut self, input: Shape, images: usize);
+
+    /// Checks the keys against their ranges and the input, and gives the output's shape.
+    fn check(&self, input: Shape) -> Result<Shape>;
+
+    /// Trains the session's layer on the outputs of the layer below, from where it has got to.
+    fn train(&self, inputs: &Images, session: &mut Session) -> Result<()>;
+
+    /// What the trained layer computes.
+    fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>>;
+}
+
+/// Lists the kinds, each with its name in recipes.
+macro_rules! kinds {
+    ($($name:literal => $module:ident::$kind:ident,)*) => {
+        /// The keys of one `[[layer]]`.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(tag = "kind")]
+        pub enum Settings {
+            $(
+                #[doc = concat!("`kind = \"", $name, "\"`")]
+                #[serde(rename = $name)]
+                $kind($module::$kind),
+            )*
+        }
+
+        impl Settings {
+            /// Every value of `kind`.
+            pub const NAMES: &[&str] = &[$($name),*];
+
+            /// The value of `kind`.
+            pub fn name(&self) -> &'static str {
+                match self { $(Self::$kind(_) => $name,)* }
+            }
+
+            /// The layer's behaviour.
+            pub fn kind(&self) -> &dyn Kind {
+                match self { $(Self::$kind(kind) => kind,)* }
+            }
+
+            pub(crate) fn kind_mut(&mut self) -> &mut dyn Kind {
+                match self { $(Self::$kind(kind) => kind,)* }
+            }
+
+            /// Reads the other keys of a layer, or gives `None` if the kind is unknown.
+            pub(crate) fn of_kind<'de, D: Deserializer<'de>>(
+                name: &str,
+                keys: D,
+            ) -> Result<Option<Self>, D::Error> {
+                Ok(match name {
+                    $($name => Some(Self::$kind(Deserialize::deserialize(keys)?)),)*
+                    _ => None,
+                })
+            }
+        }
+    };
+}
+
+kinds! {
+    "rbm" => rbm::Rbm,
+    "patch-rbm" => patch_rbm::PatchRbm,
+}
+
+impl Settings {
+    /// [`Kind::check`] for the layer at `index`, which errors name.
+    pub(crate) fn output(&self, index: usize, input: Shape) -> Result<Shape> {
+        let checked = self.kind().check(input).and_then(|output| {
+            let values = output.pixels() as u64 * u64::from(output.channels);
+            Error::check_limit("outputs", values, MAX_VALUES.into()).map(|()| output)
+        });
+        checked.map_err(|error| {
+            Error::Recipe(format!("layer {} ({}): {error}", index + 1, self.name()))
+        })
+    }
+}
+
+/// Fails unless a key's value lies in a range, which `expected` puts into words.
+pub(crate) fn require<T: PartialOrd + Display + Debug>(
+    key: &str,
+    value: T,
+    range: impl RangeBounds<T>,
+    expected: &str,
+) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Error::Recipe(format!("`{key}` is {value}, but must be {expected}")))
+}
+
+/// [`require`] for a finite number above zero.
+pub(crate) fn require_positive(key: &str, value: f32) -> Result<()> {
+    require(key, value, f32::MIN_POSITIVE..=f32::MAX, "above 0")
+}

@@ -1,0 +1,317 @@
+//! `kind = "patch-rbm"`: a Gaussian RBM trained on whitened patches and applied at every position.
+
+use std::ops::Range;
+
+use ndarray::{Array1, Array2, arr0};
+use rand::RngExt;
+use retinula_kernel::{Pooling, Shape, Window};
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, MAX_WEIGHTS, require, require_positive};
+use crate::data::Images;
+use crate::math::random::Key;
+use crate::model::Layer;
+use crate::network::{Average, Conv, Curve, Patches, Stage};
+use crate::recipe::Size;
+use crate::train::Session;
+use crate::train::cd::{self, Examples, Schedule, Visible};
+use crate::train::whitening::{self, Whitening};
+use crate::{Error, Result, math};
+
+/// The patches from which the contrast and the covariance are taken.
+const STATISTICS_PATCHES: usize = 100_000;
+/// What the default's pooled map and input frame may take together: what a micro:bit has room for.
+const DEFAULT_RAM: usize = 12_400;
+
+/// The keys of a `patch-rbm` layer. `docs/recipes.md` explains each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct PatchRbm {
+    pub filters: u32,
+    pub size: Size,
+    pub stride: u32,
+    pub pool: Size,
+    pub contrast: bool,
+    pub contrast_floor: f32,
+    pub whiten_floor: f32,
+    pub activation: Activation,
+    pub threshold: f32,
+    pub average: Option<Size>,
+    pub average_stride: Option<u32>,
+    pub sigma: f32,
+    pub patches: u32,
+    pub batch: u32,
+    pub epochs: u32,
+    pub learning_rate: f32,
+    pub momentum: f32,
+    pub weight_decay: f32,
+    pub sparsity: f32,
+}
+
+/// What follows the max-pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Activation {
+    /// Two outputs a filter: the square roots of its thresholded response of each sign.
+    SignedRoot,
+    /// One output a filter: its thresholded response.
+    Relu,
+    /// One output a filter: the probability of the RBM's hidden unit.
+    Logistic,
+}
+
+impl Default for PatchRbm {
+    fn default() -> Self {
+        Self {
+            filters: 40,
+            size: Size::Square(5),
+            stride: 1,
+            pool: Size::Square(2),
+            contrast: true,
+            contrast_floor: 0.01,
+            whiten_floor: 0.1,
+            activation: Activation::SignedRoot,
+            threshold: 0.5,
+            average: None,
+            average_stride: None,
+            sigma: 0.45,
+            patches: 200_000,
+            batch: 128,
+            epochs: 10,
+            learning_rate: 0.003,
+            momentum: 0.9,
+            weight_decay: 0.0,
+            sparsity: 0.02,
+        }
+    }
+}
+
+impl PatchRbm {
+    /// Settings whose pooled map is about 12 blocks a side, or 48 long for a signal, whatever the
+    /// input's size. `None` if the input is too small for a filter to slide.
+    pub(crate) fn default_for(input: Shape) -> Option<Self> {
+        let is_signal = input.height == 1 || input.width == 1;
+        let longest = input.height.max(input.width);
+        if longest < if is_signal { 32 } else { 6 } {
+            return None;
+        }
+        let (most_blocks, stride, side) = match is_signal {
+            true => (48, longest.div_ceil(512), (longest / 16).clamp(7, 15)),
+            false => (144, (input.pixels().isqrt() as u32).div_ceil(48), (longest / 4).clamp(3, 5)),
+        };
+        let side = side + (stride - 1).min(16) * if is_signal { 4 } else { 2 };
+        let size = Size::Both(side.min(input.height), side.min(input.width));
+        let mut settings = Self { size, stride, ..Self::default() };
+
+        let positions = settings.window(input).positions(input)?;
+        let (pool, blocks) = (1..).find_map(|side: u32| {
+            let pool =
+                Pooling { height: side.min(positions.height), width: side.min(positions.width) };
+            let blocks = pool.blocks(positions)?.pixels();
+            (blocks <= most_blocks).then_some((Size::Both(pool.height, pool.width), blocks))
+        })?;
+        let room = DEFAULT_RAM.saturating_sub(input.values()) / (2 * blocks);
+        settings.filters = (room as u32 / 8 * 8).clamp(40, 48);
+        settings.pool = pool;
+        (settings.window(input).patch(input).values() as u64 <= whitening::MAX_VALUES)
+            .then_some(settings)
+    }
+
+    fn window(&self, input: Shape) -> Window {
+        let (height, width) = self.size.on(input);
+        Window { height, width, stride: self.stride }
+    }
+
+    fn pooling(&self, input: Shape) -> Pooling {
+        let (height, width) = self.pool.on(input);
+        Pooling { height, width }
+    }
+
+    fn signs(&self) -> u32 {
+        if self.activation == Activation::SignedRoot { 2 } else { 1 }
+    }
+
+    /// The shape after the max-pool.
+    fn pooled(&self, input: Shape) -> Result<Shape> {
+        let (window, pooling) = (self.window(input), self.pooling(input));
+        let misfit = |key: &str, height: u32, width: u32, on: Shape, what: &str| {
+            let (rows, columns) = (on.height, on.width);
+            let problem = format!("must be from 1x1 to the {rows}x{columns} {what}");
+            Error::Recipe(format!("`{key}` is {height}x{width}, but {problem}"))
+        };
+        let positions = window.positions(input);
+        let positions =
+            positions.ok_or(misfit("size", window.height, window.width, input, "of the input"))?;
+        let blocks = pooling.blocks(positions);
+        let blocks = blocks.ok_or(misfit(
+            "pool",
+            pooling.height,
+            pooling.width,
+            positions,
+            "filter positions",
+        ))?;
+        Ok(Shape { channels: self.filters * self.signs(), ..blocks })
+    }
+
+    /// The stage after the max-pool, if there is one. Its window is cut to the map's size.
+    fn average(&self, pooled: Shape) -> Result<Option<Average>> {
+        let (height, width) = self.average.unwrap_or(Size::Square(1)).on(pooled);
+        let stride = self.average_stride.unwrap_or(1);
+        if (height, width, stride) == (1, 1, 1) {
+            return Ok(None);
+        }
+        let window =
+            Window { height: height.min(pooled.height), width: width.min(pooled.width), stride };
+        Average::new(pooled, window).map(Some).ok_or_else(|| {
+            let rule =
+                "both must be at least 1, the stride at most the size, and the area at most 65536";
+            Error::Recipe(format!(
+                "`average` is {height}x{width} and `average_stride` {stride}: {rule}"
+            ))
+        })
+    }
+
+    fn schedule(&self) -> Schedule {
+        Schedule {
+            visible: Visible::Gaussian,
+            hidden: self.filters as usize,
+            batch: self.batch as usize,
+            epochs: self.epochs,
+            learning_rate: self.learning_rate,
+            momentum: self.momentum,
+            weight_decay: self.weight_decay,
+            sparsity: self.sparsity,
+            sigma: self.sigma,
+        }
+    }
+
+    fn patches(&self, layer_tensors: &crate::tensors::Tensors, input: Shape) -> Result<Patches> {
+        let floor =
+            self.contrast.then(|| layer_tensors.get("contrast_floor", ()).map(|floor| floor[()]));
+        Ok(Patches { input, window: self.window(input), contrast_floor: floor.transpose()? })
+    }
+}
+
+impl Kind for PatchRbm {
+    fn complete(&mut self, input: Shape, _images: usize) {
+        let side = if self.activation == Activation::SignedRoot { 3 } else { 1 };
+        let (height, width) = self.average.get_or_insert(Size::Square(side)).on(input);
+        let sides = [(height, input.height), (width, input.width)];
+        let shortest = sides.iter().filter(|(_, length)| *length > 1).map(|(side, _)| *side).min();
+        self.average_stride.get_or_insert(shortest.unwrap_or(1).div_ceil(2).max(1));
+    }
+
+    fn check(&self, input: Shape) -> Result<Shape> {
+        require("filters", self.filters, 1..=1 << 20, "from 1 to 1048576")?;
+        require("stride", self.stride, 1.., "at least 1")?;
+        require("patches", self.patches, 1.., "at least 1")?;
+        require("threshold", self.threshold, -100.0..=100.0, "from -100 to 100")?;
+        require_positive("contrast_floor", self.contrast_floor)?;
+        require_positive("whiten_floor", self.whiten_floor)?;
+        require_positive("sigma", self.sigma)?;
+        self.schedule().check()?;
+        let pooled = self.pooled(input)?;
+        let depth = self.window(input).patch(input).values() as u64;
+        Error::check_limit("values in a patch", depth, whitening::MAX_VALUES)?;
+        Error::check_limit("weights", depth * u64::from(self.filters), MAX_WEIGHTS)?;
+        Ok(self.average(pooled)?.map_or(pooled, |average| average.output))
+    }
+
+    fn train(&self, inputs: &Images, session: &mut Session) -> Result<()> {
+        let patches = Patches {
+            input: inputs.shape,
+            window: self.window(inputs.shape),
+            contrast_floor: None,
+        };
+        let mut sampler = Sampler {
+            inputs,
+            whitening: Whitening::none(patches.depth()),
+            patches,
+            count: self.patches as usize,
+            key: session.key().named("statistics"),
+        };
+        if session.is_new() {
+            if self.contrast {
+                let floor = sampler.contrast_floor(self.contrast_floor);
+                session.tensors().set("contrast_floor", arr0(floor));
+                sampler.patches.contrast_floor = Some(floor);
+            }
+            Whitening::zca(|| sampler.statistics(), self.whiten_floor).store(session.tensors());
+        }
+        sampler.patches = self.patches(session.tensors(), inputs.shape)?;
+        sampler.whitening = Whitening::load(session.tensors(), sampler.patches.depth())?;
+        cd::train(&self.schedule(), &mut sampler, session)
+    }
+
+    fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
+        let patches = self.patches(&layer.tensors, input)?;
+        let (mut weights, mut bias) =
+            cd::encoder(&self.schedule(), &layer.tensors, patches.depth())?;
+        if self.activation != Activation::Logistic {
+            // Whitened patches have unit variance, so at unit length one threshold suits all filters.
+            for mut filter in weights.rows_mut() {
+                filter /= filter.dot(&filter).sqrt().max(1e-20);
+            }
+            bias = Array1::from_elem(bias.len(), -self.threshold);
+        }
+        let affine = Whitening::load(&layer.tensors, patches.depth())?.fold(weights, bias);
+        let curve = match self.activation {
+            Activation::SignedRoot => Curve::Root,
+            Activation::Relu => Curve::Relu,
+            Activation::Logistic => Curve::Logistic,
+        };
+        let output = self.pooled(input)?;
+        let ranges = Conv::checked_ranges(&layer.ranges, output)?;
+        let conv = Conv { patches, affine, pooling: self.pooling(input), curve, ranges, output };
+        Ok([Stage::Conv(conv)]
+            .into_iter()
+            .chain(self.average(output)?.map(Stage::Average))
+            .collect())
+    }
+}
+
+/// Patches from random places, new ones in each epoch.
+struct Sampler<'a> {
+    inputs: &'a Images,
+    patches: Patches,
+    whitening: Whitening,
+    count: usize,
+    key: Key,
+}
+
+impl Sampler<'_> {
+    fn statistics(&self) -> impl Iterator<Item = Array2<f32>> {
+        (0..STATISTICS_PATCHES).step_by(1000).map(|first| self.rows(first..first + 1000))
+    }
+
+    /// `share` of the raw patches' mean variance, so that dim data is treated as bright data is.
+    fn contrast_floor(&self, share: f32) -> f32 {
+        let variances = self.statistics().map(|rows| rows.var_axis(ndarray::Axis(1), 0.0).sum());
+        self.patches.representable_floor(share * variances.sum::<f32>() / STATISTICS_PATCHES as f32)
+    }
+}
+
+impl Examples for Sampler<'_> {
+    fn dim(&self) -> (usize, usize) {
+        (self.count, self.patches.depth())
+    }
+
+    fn start_epoch(&mut self, key: Key) {
+        self.key = key;
+    }
+
+    fn rows(&self, range: Range<usize>) -> Array2<f32> {
+        let Patches { input, window, .. } = self.patches;
+        let mut stream = self.key.at(range.start).stream();
+        let corners = range.map(|_| {
+            let image = stream.random_range(0..self.inputs.len());
+            let y = stream.random_range(0..=input.height - window.height);
+            let x = stream.random_range(0..=input.width - window.width);
+            image * input.values() + input.offset(y as usize, x as usize)
+        });
+        let corners: Vec<usize> = corners.collect();
+        let columns = self.patches.gather(math::flat(&self.inputs.bytes), &corners, Images::float);
+        self.whitening.apply(columns.reversed_axes())
+    }
+}

@@ -1,0 +1,41 @@
+//! Learns image features without labels, and exports them for microcontrollers.
+//!
+//! Data flows one way, and the modules follow it:
+//!
+//! 1. [`data`] reads files and brings them to bytes of one shape.
+//! 2. [`train`] learns the [`layers`] that a [`recipe`] lists, and gives a float [`model`].
+//! 3. [`fit`] adds a head, fitted on the features that the chip will compute.
+//! 4. [`export`] writes the integer model, which `retinula-kernel` runs on the host and the chip.
+//! 5. [`verify`] proves that both give the same bytes.
+//!
+//! Whatever its kind, a trained layer reduces to a few stages of a [`network`], each of which
+//! [`quantize`] turns into one of the kernel's records. [`infer`] runs either kind of model.
+
+#![deny(unsafe_code, missing_docs)]
+
+pub mod data;
+mod error;
+pub mod export;
+pub mod files;
+pub mod fit;
+pub mod infer;
+pub mod inspect;
+pub mod layers;
+mod math;
+pub mod model;
+pub mod network;
+pub mod picture;
+pub mod progress;
+pub mod quantize;
+pub mod recipe;
+pub mod rtn;
+pub mod tensors;
+pub mod train;
+pub mod verify;
+
+pub use error::{Error, Result};
+pub use retinula_kernel::Shape;
+
+/// The kernel's and the firmware's sources and the built-in recipes, each as its path in the
+/// repository and its text.
+const BUNDLE: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));

@@ -1,0 +1,86 @@
+//! Loops compiled for the CPU's widest vectors, chosen at run time.
+
+use std::sync::LazyLock;
+
+static ARCH: LazyLock<pulp::Arch> = LazyLock::new(pulp::Arch::new);
+
+/// Calls `work`, which must be marked `#[inline(always)]` to gain anything.
+#[inline(always)]
+pub fn vectorize<R>(work: impl FnOnce() -> R) -> R {
+    ARCH.dispatch(work)
+}
+
+/// Applies `change` to each value and its partner.
+#[inline(always)]
+pub fn update<A, B: Copy>(values: &mut [A], partners: &[B], change: impl Fn(&mut A, B)) {
+    vectorize(
+        #[inline(always)]
+        || {
+            for (value, &partner) in values.iter_mut().zip(partners) {
+                change(value, partner);
+            }
+        },
+    );
+}
+
+/// `e^x` to a relative error of 4e-7 for `|x| <= 87`, beyond which `x` is clamped. Unlike the
+/// standard library's, it vectorizes.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // Adding this leaves the nearest whole number in the mantissa's low bits.
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    // ln 2 in two parts, of which the first has few enough bits to multiply exactly.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+
+    let x = x.clamp(-87.0, 87.0);
+    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
+    let doublings = shifted - ROUNDER;
+    let r = x - doublings * LN_2[0] - doublings * LN_2[1];
+    let series = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0));
+    let series = 1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * series)));
+    series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+}
+
+/// The logistic function. It stays above 1e-13, so that its products are not subnormal and slow.
+#[inline(always)]
+pub fn logistic(x: f32) -> f32 {
+    1.0 / (1.0 + exp((-x).min(29.0)))
+}
+
+/// The sum of `term` over pairs of values, in an order that is fixed and vectorizes.
+#[inline(always)]
+pub fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let ((a, last_a), (b, last_b)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
+    let mut sums = [0.0; 32];
+    vectorize(
+        #[inline(always)]
+        || {
+            for (a, b) in a.iter().zip(b) {
+                for lane in 0..32 {
+                    sums[lane] += term(a[lane], b[lane]);
+                }
+            }
+        },
+    );
+    last_a.iter().zip(last_b).map(|(&a, &b)| term(a, b)).chain(sums).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exp_matches_the_standard_library() {
+        for step in -87_000..=87_000 {
+            let x = step as f32 / 1000.0;
+            let error = (f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs();
+            assert!(error < 4e-7, "exp({x}) is off by {error}");
+        }
+    }
+
+    #[test]
+    fn logistic_saturates_without_overflow() {
+        assert_eq!([logistic(0.0), logistic(f32::MAX)], [0.5, 1.0]);
+        assert!((1e-13..1e-12).contains(&logistic(f32::MIN)));
+    }
+}

@@ -1,0 +1,187 @@
+//! The float model, and its `.safetensors` file. A checkpoint is the same kind of file.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::path::Path;
+
+use ndarray::ArrayD;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+use zerocopy::IntoBytes;
+
+use crate::data::Input;
+use crate::fit::Head;
+use crate::layers::Settings;
+use crate::network::Network;
+use crate::tensors::Tensors;
+use crate::{Error, Result, files, math};
+
+/// The version of the description in a file's metadata.
+const VERSION: u32 = 1;
+/// The metadata key of that description.
+const KEY: &str = "retinula";
+
+/// Trained layers, and perhaps a head.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    /// The images that the model takes.
+    pub input: Input,
+    /// The seed of training.
+    pub seed: u64,
+    /// The CRC-32 of the training images, by which `--resume` recognizes them.
+    pub data_checksum: u32,
+    /// False in a checkpoint whose last layer is still training.
+    pub is_complete: bool,
+    /// The recipe's layers, bottom first.
+    pub layers: Vec<Layer>,
+    /// The classifier.
+    pub head: Option<Head>,
+}
+
+/// One layer of a recipe, with what it has learned.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    /// The recipe's keys, with all defaults filled in.
+    #[serde(rename = "recipe")]
+    pub settings: Settings,
+    /// The mean squared reconstruction error in each finished epoch.
+    pub errors: Vec<f32>,
+    /// For each output channel with no natural bound, the response that maps to 1.
+    pub ranges: Vec<f32>,
+    /// The weights, and the optimizer's state.
+    #[serde(skip)]
+    pub tensors: Tensors,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description<M> {
+    version: u32,
+    /// The CRC-32 of the tensors' bytes, in the order of [`Model::named_tensors`].
+    checksum: u32,
+    model: M,
+}
+
+impl Model {
+    /// The stages that compute the features, and the head's after them.
+    pub fn network(&self) -> Result<Network> {
+        let mut network = Network::new(self.input);
+        for (index, layer) in self.layers.iter().enumerate() {
+            let (settings, input) = (&layer.settings, network.output());
+            settings.output(index, input)?;
+            network.push(settings.name(), settings.kind().stages(layer, input)?);
+        }
+        if let Some(head) = &self.head {
+            network.push(head.kind.name(), vec![head.stage(network.output())?]);
+            network.classes = head.classes.clone();
+        }
+        Ok(network)
+    }
+
+    /// Writes the model, replacing any file at `path` only once the new one is whole.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let description = Description { version: VERSION, checksum: self.checksum(), model: self };
+        let description = serde_json::to_string(&description).expect("plain data");
+        let tensors = self.named_tensors().map(|(name, array)| (name, Stored(array)));
+        let metadata = HashMap::from([(KEY.to_owned(), description)]);
+        let bytes = safetensors::serialize(tensors, Some(metadata));
+        files::write(path, &bytes.map_err(|error| Error::model_file(path, error))?)
+    }
+
+    /// Reads a finished model.
+    pub fn load(path: &Path) -> Result<Self> {
+        let model = Self::load_checkpoint(path)?;
+        if !model.is_complete {
+            let advice = "this is a checkpoint of unfinished training; go on with `train --resume`";
+            return Err(Error::model_file(path, advice));
+        }
+        model.network().map_err(|error| Error::model_file(path, error))?;
+        Ok(model)
+    }
+
+    /// Reads a model, finished or not.
+    pub fn load_checkpoint(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path).map_err(Error::io(path))?;
+        Self::parse(&bytes).map_err(|problem| Error::model_file(path, problem))
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        if bytes.starts_with(&retinula_kernel::format::MAGIC) {
+            return Err(
+                "this is an integer model, but the float model (.safetensors) is needed".into()
+            );
+        }
+        let unreadable = |error| format!("not a model file, or a damaged one ({error})");
+        let (_, header) = SafeTensors::read_metadata(bytes).map_err(unreadable)?;
+        let description = header.metadata().as_ref().and_then(|metadata| metadata.get(KEY));
+        let description = description.ok_or("a safetensors file, but not a Retinula model")?;
+        let Description::<serde_json::Value> { version, checksum, model } =
+            serde_json::from_str(description)?;
+        if version != VERSION {
+            return Err(
+                format!("format version {version}, but this program reads {VERSION}").into()
+            );
+        }
+
+        let mut model: Self = serde_json::from_value(model)?;
+        if !model.input.shape.is_valid() || model.layers.is_empty() {
+            return Err("the model has no layers, or no valid input shape".into());
+        }
+        for (name, tensor) in SafeTensors::deserialize(bytes)?.iter() {
+            let values = tensor.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+            let values: Vec<f32> = values.collect();
+            if tensor.dtype() != Dtype::F32 || !values.iter().all(|value| value.is_finite()) {
+                return Err(format!("`{name}` is not all finite 32-bit floats").into());
+            }
+            let (owner, key) =
+                model.owner_of(name).ok_or(format!("`{name}` belongs to no layer"))?;
+            owner.set(key, ArrayD::from_shape_vec(tensor.shape(), values)?);
+        }
+        if model.checksum() != checksum {
+            return Err("the model is damaged: its weights do not match their checksum".into());
+        }
+        Ok(model)
+    }
+
+    fn checksum(&self) -> u32 {
+        let mut crc = crc32fast::Hasher::new();
+        self.named_tensors().for_each(|(_, array)| crc.update(math::flat(array).as_bytes()));
+        crc.finalize()
+    }
+
+    fn named_tensors(&self) -> impl Iterator<Item = (String, &ArrayD<f32>)> {
+        let layers = self.layers.iter().enumerate().map(|(i, l)| (format!("layer{i}"), &l.tensors));
+        let owners = layers.chain(self.head.iter().map(|head| ("head".to_owned(), &head.tensors)));
+        owners.flat_map(|(owner, tensors)| {
+            tensors.0.iter().map(move |(key, array)| (format!("{owner}.{key}"), array))
+        })
+    }
+
+    fn owner_of<'n>(&mut self, name: &'n str) -> Option<(&mut Tensors, &'n str)> {
+        let (owner, key) = name.split_once('.')?;
+        let tensors = match owner.strip_prefix("layer") {
+            Some(index) => &mut self.layers.get_mut(index.parse::<usize>().ok()?)?.tensors,
+            None => &mut self.head.as_mut().filter(|_| owner == "head")?.tensors,
+        };
+        Some((tensors, key))
+    }
+}
+
+struct Stored<'a>(&'a ArrayD<f32>);
+
+impl safetensors::View for Stored<'_> {
+    fn dtype(&self) -> Dtype {
+        Dtype::F32
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        math::flat(self.0).as_bytes().into()
+    }
+
+    fn data_len(&self) -> usize {
+        self.0.len() * size_of::<f32>()
+    }
+}

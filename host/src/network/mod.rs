@@ -1,0 +1,178 @@
+//! What a trained model computes, as a chain of float stages. Each has a twin in the kernel.
+//!
+//! Values run from 0 to about 1 between the stages, and the kernel holds 1 as the byte 255.
+
+mod average;
+mod calibrate;
+mod conv;
+mod patches;
+
+pub use average::Average;
+pub use conv::Conv;
+use ndarray::{Array1, Array2, ArrayView2};
+pub use patches::Patches;
+use retinula_kernel::Shape;
+
+use crate::data::Input;
+use crate::math::linalg::product;
+use crate::math::simd::logistic;
+
+/// A chain of stages.
+#[derive(Clone)]
+pub struct Network {
+    /// The images that the first stage takes.
+    pub input: Input,
+    /// The stages, each with the kind of the layer or head that it starts, if it starts one.
+    pub stages: Vec<(Option<&'static str>, Stage)>,
+    /// The names of the head's outputs.
+    pub classes: Vec<String>,
+}
+
+/// One step of a network.
+#[derive(Clone)]
+pub enum Stage {
+    /// Hidden units that see the whole input.
+    Dense(Dense),
+    /// Filters at every position, max-pooled.
+    Conv(Conv),
+    /// A mean over a sliding window.
+    Average(Average),
+    /// The logits of the classes.
+    Linear(Dense),
+}
+
+/// A map from a whole input to a vector.
+#[derive(Clone)]
+pub struct Dense {
+    /// The input's shape.
+    pub input: Shape,
+    /// The map.
+    pub affine: Affine,
+}
+
+/// `weights · (x - centre) + bias`. With the centre at a typical input, rounding the weights adds no
+/// constant error.
+#[derive(Clone)]
+pub struct Affine {
+    /// One row an output.
+    pub weights: Array2<f32>,
+    /// One value an input.
+    pub centre: Array1<f32>,
+    /// One value an output.
+    pub bias: Array1<f32>,
+}
+
+/// An activation function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Curve {
+    /// `max(0, z)`
+    Relu,
+    /// `sqrt(max(0, z))`
+    Root,
+    /// `1 / (1 + e^-z)`
+    Logistic,
+}
+
+impl Network {
+    /// A network with no stages.
+    pub fn new(input: Input) -> Self {
+        Self { input, stages: Vec::new(), classes: Vec::new() }
+    }
+
+    /// Adds the stages of a layer or head of this kind.
+    pub fn push(&mut self, kind: &'static str, stages: Vec<Stage>) {
+        let origins = std::iter::once(Some(kind)).chain(std::iter::repeat(None));
+        self.stages.extend(origins.zip(stages));
+    }
+
+    /// The shape after the last stage.
+    pub fn output(&self) -> Shape {
+        self.stages.last().map_or(self.input.shape, |(_, stage)| stage.output())
+    }
+
+    /// The shape of what the head takes, or of the output if there is no head.
+    pub fn feature_shape(&self) -> Shape {
+        self.feature_stages().last().map_or(self.input.shape, Stage::output)
+    }
+
+    /// As [`Self::forward`], up to the head.
+    pub fn features(&self, rows: Array2<f32>) -> Array2<f32> {
+        self.feature_stages().fold(rows, |rows, stage| stage.forward(rows))
+    }
+
+    fn feature_stages(&self) -> impl Iterator<Item = &Stage> {
+        let count = self.stages.len() - usize::from(!self.classes.is_empty());
+        self.stages[..count].iter().map(|(_, stage)| stage)
+    }
+
+    /// Runs all stages on this thread. Each row is an image.
+    pub fn forward(&self, rows: Array2<f32>) -> Array2<f32> {
+        self.stages.iter().fold(rows, |rows, (_, stage)| stage.forward(rows))
+    }
+
+    /// How many images to pass to [`Self::forward`] at a time: enough to spread the cost of reading
+    /// dense weights, and few enough to bound the memory.
+    pub fn batch(&self) -> usize {
+        let sizes = self.stages.iter().map(|(_, stage)| stage.output().values());
+        let widest = sizes.fold(self.input.shape.values(), usize::max);
+        ((1 << 19) / widest).clamp(1, 128)
+    }
+}
+
+impl Stage {
+    /// The shape of the stage's output.
+    pub fn output(&self) -> Shape {
+        match self {
+            Self::Dense(dense) | Self::Linear(dense) => {
+                Shape::new(1, 1, dense.affine.bias.len() as u32)
+            }
+            Self::Conv(conv) => conv.output,
+            Self::Average(average) => average.output,
+        }
+    }
+
+    /// Runs the stage. Each row is an image.
+    pub fn forward(&self, rows: Array2<f32>) -> Array2<f32> {
+        match self {
+            Self::Dense(dense) => dense.affine.apply(rows).mapv_into(logistic),
+            Self::Conv(conv) => conv.forward(rows.view()),
+            Self::Average(average) => average.forward(rows.view()),
+            Self::Linear(dense) => dense.affine.apply(rows),
+        }
+    }
+}
+
+impl Affine {
+    fn apply(&self, rows: Array2<f32>) -> Array2<f32> {
+        self.linear_part((rows - &self.centre).view()) + &self.bias
+    }
+
+    fn linear_part(&self, rows: ArrayView2<f32>) -> Array2<f32> {
+        product(rows, self.weights.t())
+    }
+
+    /// Moves the centre without changing the map.
+    pub fn recentre(&mut self, centre: Array1<f32>) {
+        self.bias += &self.weights.dot(&(&centre - &self.centre));
+        self.centre = centre;
+    }
+
+    /// Makes up for each input channel having been divided by its factor.
+    fn undo_division(&mut self, factors: &[f32]) {
+        let factors = Array1::from_iter(factors.iter().copied().cycle().take(self.centre.len()));
+        self.weights *= &factors;
+        self.centre /= &factors;
+    }
+}
+
+impl Curve {
+    /// The function's value.
+    #[inline(always)]
+    pub fn at(self, z: f32) -> f32 {
+        match self {
+            Self::Relu => z.max(0.0),
+            Self::Root => z.max(0.0).sqrt(),
+            Self::Logistic => logistic(z),
+        }
+    }
+}

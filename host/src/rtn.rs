@@ -1,0 +1,167 @@
+//! An integer model on the host. It is run by the same kernel as on the chip.
+
+use std::ops::{Deref, DerefMut};
+use std::path::Path;
+
+use ndarray::{Array2, ArrayView2, Axis};
+use rayon::prelude::*;
+use retinula_kernel::{Model, Output, Shape};
+use zerocopy::IntoBytes;
+
+use crate::data::{Images, Input, ValueRange};
+use crate::progress::Bar;
+use crate::{Error, Result, files, math};
+
+/// The images that one task runs through one scratch buffer.
+const TASK_IMAGES: usize = 16;
+
+/// Bytes at an address that the kernel accepts.
+#[derive(Clone)]
+pub struct Aligned {
+    words: Vec<u32>,
+    len: usize,
+}
+
+impl Aligned {
+    /// Copies the bytes.
+    pub fn new(bytes: &[u8]) -> Self {
+        let mut aligned = Self { words: vec![0; bytes.len().div_ceil(4)], len: bytes.len() };
+        aligned.copy_from_slice(bytes);
+        aligned
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.words.as_bytes()[..self.len]
+    }
+}
+
+impl DerefMut for Aligned {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.words.as_mut_bytes()[..self.len]
+    }
+}
+
+self_cell::self_cell!(
+    struct Opened {
+        owner: Aligned,
+        #[covariant]
+        dependent: Model,
+    }
+);
+
+/// The bytes of a `.rtn` file that the kernel has accepted.
+pub struct Rtn(Opened);
+
+impl Rtn {
+    /// Checks the bytes.
+    pub fn new(bytes: Aligned) -> Result<Self> {
+        Ok(Self(Opened::try_new(bytes, |bytes| Model::open(bytes))?))
+    }
+
+    /// Reads and checks a file.
+    pub fn load(path: &Path) -> Result<Self> {
+        let bytes = Aligned::new(&std::fs::read(path).map_err(Error::io(path))?);
+        Self::new(bytes).map_err(|error| match error {
+            Error::Kernel(retinula_kernel::Error::NotAModel) => {
+                Error::model_file(path, "not a .rtn model; `retinula export` makes one")
+            }
+            error => Error::model_file(path, error),
+        })
+    }
+
+    /// Writes the file, replacing any at `path` only once the new one is whole.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        files::write(path, self.bytes())
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0.borrow_owner()[..self.model().header().file_bytes as usize]
+    }
+
+    /// The kernel's view of the file.
+    pub fn model(&self) -> &Model<'_> {
+        self.0.borrow_dependent()
+    }
+
+    /// The images that the model takes.
+    pub fn input(&self) -> Input {
+        let [low, high] = self.model().header().input_range;
+        Input { shape: self.model().input(), range: ValueRange { low, high } }
+    }
+
+    /// The index and output shape of the last layer before the head, if there is such a layer.
+    fn feature_layer(&self) -> Option<(usize, Shape)> {
+        let has_head = self.model().class_names().next().is_some();
+        let shapes = self.model().layers().map(|layer| layer.output).enumerate();
+        shapes.collect::<Vec<_>>().into_iter().nth_back(has_head.into())
+    }
+
+    /// The shape of what the head takes, or of the output if there is no head.
+    pub fn feature_shape(&self) -> Shape {
+        self.feature_layer().map_or(self.model().input(), |(_, shape)| shape)
+    }
+
+    /// The features of all images, with a progress bar.
+    pub fn features(&self, images: &Images) -> Result<Images> {
+        let bar = Bar::new("computing features", images.len());
+        Ok(Images {
+            shape: self.feature_shape(),
+            bytes: self.features_of(images.bytes.view(), &bar)?,
+        })
+    }
+
+    /// The features of rows of pixels, on all threads.
+    pub(crate) fn features_of(&self, rows: ArrayView2<u8>, bar: &Bar) -> Result<Array2<u8>> {
+        let Some((wanted, shape)) = self.feature_layer() else { return Ok(rows.to_owned()) };
+        crate::data::check_size("the features", rows.nrows(), shape.values())?;
+        let mut features = Array2::zeros((rows.nrows(), shape.values()));
+        let tasks = features.axis_chunks_iter_mut(Axis(0), TASK_IMAGES).into_par_iter();
+        tasks.zip(rows.axis_chunks_iter(Axis(0), TASK_IMAGES)).try_for_each(
+            |(mut features, rows)| {
+                let mut scratch = self.scratch();
+                for (mut features, pixels) in features.rows_mut().into_iter().zip(rows.rows()) {
+                    let mut layer = 0;
+                    self.model().trace(math::flat(&pixels), &mut scratch, &mut |output| {
+                        if layer == wanted {
+                            math::flat_mut(&mut features).copy_from_slice(output);
+                        }
+                        layer += 1;
+                    })?;
+                }
+                bar.advance(rows.nrows());
+                Ok::<_, Error>(())
+            },
+        )?;
+        Ok(features)
+    }
+
+    /// Runs rows of pixels on all threads, and gives what `read` makes of each output.
+    pub fn map<T: Send>(
+        &self,
+        rows: ArrayView2<u8>,
+        read: impl Fn(Output) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let rows = rows.outer_iter().into_par_iter().with_min_len(TASK_IMAGES);
+        let run = |scratch: &mut Vec<u8>, pixels: ndarray::ArrayView1<u8>| {
+            Ok(read(self.model().run(math::flat(&pixels), scratch)?))
+        };
+        rows.map_init(|| self.scratch(), run).collect()
+    }
+
+    /// Each layer's output for one image.
+    pub fn trace(&self, pixels: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut outputs = Vec::new();
+        self.model()
+            .trace(pixels, &mut self.scratch(), &mut |output| outputs.push(output.to_vec()))?;
+        Ok(outputs)
+    }
+
+    fn scratch(&self) -> Vec<u8> {
+        vec![0; self.model().fastest_scratch_bytes()]
+    }
+}

@@ -1,0 +1,54 @@
+//! The named arrays of one layer or head.
+
+use std::collections::BTreeMap;
+
+use ndarray::{Array, ArrayD, ArrayView, Dimension, IntoDimension};
+
+use crate::{Error, Result};
+
+/// Arrays by name, each in row-major order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tensors(pub BTreeMap<String, ArrayD<f32>>);
+
+impl Tensors {
+    /// Adds or replaces an array.
+    pub fn set<D: Dimension>(&mut self, name: &str, array: Array<f32, D>) {
+        let array = match array.is_standard_layout() {
+            true => array,
+            false => array.as_standard_layout().into_owned(),
+        };
+        self.0.insert(name.to_owned(), array.into_dyn());
+    }
+
+    /// Whether there is an array of this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// The array of this name, which must have this shape.
+    pub fn get<S: IntoDimension>(
+        &self,
+        name: &str,
+        shape: S,
+    ) -> Result<ArrayView<'_, f32, S::Dim>> {
+        let shape = shape.into_dimension();
+        let expected = shape.as_array_view().to_vec();
+        match self.0.get(name) {
+            Some(array) if array.shape() == expected => {
+                Ok(array.view().into_dimensionality().expect("a shape that was just compared"))
+            }
+            Some(array) => {
+                let found = array.shape();
+                Err(Error::Model(format!("`{name}` has shape {found:?}, expected {expected:?}")))
+            }
+            None => Err(Error::Model(format!("`{name}` is missing"))),
+        }
+    }
+
+    /// Removes and gives the array that [`Self::get`] would find.
+    pub fn take<S: IntoDimension>(&mut self, name: &str, shape: S) -> Result<Array<f32, S::Dim>> {
+        self.get(name, shape)?;
+        let array = self.0.remove(name).expect("an array that was just found");
+        Ok(array.into_dimensionality().expect("a shape that was just compared"))
+    }
+}

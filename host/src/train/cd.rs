@@ -1,0 +1,137 @@
+//! Epochs of contrastive divergence: the settings, the batches, and the watch for divergence.
+
+use std::ops::Range;
+
+use ndarray::parallel::prelude::*;
+use ndarray::{Array1, Array2, arr0};
+use serde::{Deserialize, Serialize};
+
+use super::rbm::Rbm;
+use super::{Session, whitening};
+use crate::layers::{require, require_positive};
+use crate::math::random::Key;
+use crate::tensors::Tensors;
+use crate::{Error, Result};
+
+/// About how many values of examples are prepared at a time, on all threads.
+const PREPARED_VALUES: usize = 1 << 19;
+
+/// The kind of an RBM's visible units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Visible {
+    /// On or off. A pixel's brightness is the probability that its unit is on.
+    Binary,
+    /// Real, with Gaussian noise of a fixed σ.
+    Gaussian,
+}
+
+/// An RBM's size and how it learns.
+pub struct Schedule {
+    pub visible: Visible,
+    pub hidden: usize,
+    pub sigma: f32,
+    pub batch: usize,
+    pub epochs: u32,
+    pub learning_rate: f32,
+    pub momentum: f32,
+    pub weight_decay: f32,
+    /// The mean activity that hidden units are pulled toward, or 0.
+    pub sparsity: f32,
+}
+
+impl Schedule {
+    pub fn check(&self) -> Result<()> {
+        require("batch", self.batch, 1..=1 << 16, "from 1 to 65536")?;
+        require("epochs", self.epochs, 0..=1_000_000, "at most 1000000")?;
+        require_positive("learning_rate", self.learning_rate)?;
+        require("momentum", self.momentum, 0.0..1.0, "at least 0 and under 1")?;
+        require("weight_decay", self.weight_decay, 0.0..1.0, "at least 0 and under 1")?;
+        require("sparsity", self.sparsity, 0.0..1.0, "at least 0 and under 1")
+    }
+}
+
+/// What an RBM learns from.
+pub trait Examples: Sync {
+    /// The number of examples in an epoch, and of values in each.
+    fn dim(&self) -> (usize, usize);
+
+    fn start_epoch(&mut self, key: Key);
+
+    /// Some of the epoch's examples, in row-major order.
+    fn rows(&self, range: Range<usize>) -> Array2<f32>;
+}
+
+/// The weights and biases that give the hidden units' inputs from visible values.
+pub fn encoder(
+    schedule: &Schedule,
+    tensors: &Tensors,
+    visible: usize,
+) -> Result<(Array2<f32>, Array1<f32>)> {
+    let weights = &tensors.get("weights", (schedule.hidden, visible))? / schedule.sigma;
+    Ok((weights, tensors.get("hidden_bias", schedule.hidden)?.to_owned()))
+}
+
+/// Trains the session's layer up to the schedule's last epoch.
+pub fn train(
+    schedule: &Schedule,
+    examples: &mut impl Examples,
+    session: &mut Session,
+) -> Result<()> {
+    let (count, visible) = examples.dim();
+    let key = session.key();
+    if !session.tensors().has("weights") {
+        initialize(schedule, examples, key.named("start"), session.tensors());
+    }
+    // An RBM that reconstructs much worse than the mean does has blown up.
+    let worst_error = 1.5 * session.tensors().get("visible_variance", ())?[()] + 0.01;
+    let batches: Vec<_> =
+        (0..count).step_by(schedule.batch).map(|i| i..count.min(i + schedule.batch)).collect();
+    let epochs = session.epochs_done()..schedule.epochs;
+    let bar = session.bar(epochs.len() * batches.len());
+
+    for epoch in epochs {
+        let key = key.at(epoch as usize);
+        let diverged = Error::Diverged { epoch: epoch + 1, learning_rate: schedule.learning_rate };
+        let mut rbm = Rbm::take(session.tensors(), schedule.hidden, visible)?;
+        examples.start_epoch(key.named("examples"));
+        let mut squared_error = 0.0;
+        for group in batches.chunks(PREPARED_VALUES.div_ceil(schedule.batch * visible)) {
+            // The closure runs inside the pool, where forking is far cheaper than from outside.
+            squared_error += rayon::scope(|_| {
+                let rows =
+                    group.par_iter().map(|range| examples.rows(range.clone()) / schedule.sigma);
+                let steps = rows.collect::<Vec<_>>().into_iter().zip(group);
+                steps
+                    .map(|(rows, range)| rbm.step(schedule, &rows, key.at(range.start)))
+                    .sum::<f64>()
+            });
+            if !squared_error.is_finite() {
+                return Err(diverged);
+            }
+            bar.advance(group.len());
+        }
+        let error = (squared_error / (count * visible) as f64) as f32 * schedule.sigma.powi(2);
+        let is_settled = (epoch as usize + 1) * batches.len() >= 20;
+        if !rbm.is_finite() || error > worst_error * if is_settled { 1.0 } else { 100.0 } {
+            return Err(diverged);
+        }
+        bar.describe(format!("(epoch {}: error {error:.4})", epoch + 1));
+        rbm.store(session.tensors());
+        session.finish_epoch(error)?;
+    }
+    Ok(())
+}
+
+fn initialize(schedule: &Schedule, examples: &mut impl Examples, key: Key, tensors: &mut Tensors) {
+    examples.start_epoch(key.named("examples"));
+    let (count, visible) = examples.dim();
+    let count = count.min(4096);
+    let parts = || (0..count).step_by(256).map(|i| examples.rows(i..count.min(i + 256)));
+    let (mean, _) = whitening::mean(parts());
+    let squares: f32 = parts().map(|rows| (rows - &mean).pow2().sum()).sum();
+    tensors.set("visible_variance", arr0(squares / (count * visible) as f32));
+
+    Rbm::new(schedule, &mean, key).store(tensors);
+    tensors.set("visible_mean", mean);
+}

@@ -1,0 +1,187 @@
+//! Training a recipe's layers in turn, without labels.
+
+pub(crate) mod cd;
+mod rbm;
+pub(crate) mod whitening;
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+pub use cd::Visible;
+use retinula_kernel::format::MAX_LAYERS;
+
+use crate::data::{Images, Input};
+use crate::layers::Settings;
+use crate::math::random::Key;
+use crate::model::{Layer, Model};
+use crate::network::Network;
+use crate::progress::Bar;
+use crate::recipe::Recipe;
+use crate::tensors::Tensors;
+use crate::{Error, Result, export, math};
+
+/// How to train.
+#[derive(Default)]
+pub struct Options<'a> {
+    /// The same images, recipe and seed give the same model.
+    pub seed: u64,
+    /// Where to save the state after an epoch, now and then.
+    pub checkpoint: Option<&'a Path>,
+    /// A checkpoint or a model to go on from. Its recipe may differ only by having fewer epochs or
+    /// layers.
+    pub resume: Option<Model>,
+}
+
+/// Trains a model on `images`, which were prepared for `input`.
+pub fn train(images: &Images, input: Input, recipe: &Recipe, options: Options) -> Result<Model> {
+    let layers = complete(recipe, images)?;
+    let data_checksum = crc32fast::hash(math::flat(&images.bytes));
+    let Options { seed, checkpoint, resume } = options;
+    let mut model =
+        Model { input, seed, data_checksum, is_complete: false, layers: vec![], head: None };
+    let mut earlier =
+        resume.map_or(Ok(Vec::new()), |old| resumable(old, &model, &layers))?.into_iter();
+
+    let mut inputs = Cow::Borrowed(images);
+    for (index, settings) in layers.iter().enumerate() {
+        let (errors, tensors) =
+            earlier.next().map(|old| (old.errors, old.tensors)).unwrap_or_default();
+        model.layers.push(Layer {
+            settings: settings.clone(),
+            errors,
+            ranges: Vec::new(),
+            tensors,
+        });
+        let task = format!("training layer {} ({})", index + 1, settings.name());
+        let mut session =
+            Session { model: &mut model, task, checkpoint, next_save: Session::after(0) };
+        settings.kind().train(&inputs, &mut session)?;
+
+        let layer = &mut model.layers[index];
+        let mut network = Network::new(Input { shape: inputs.shape, ..input });
+        network.push(settings.name(), settings.kind().stages(layer, inputs.shape)?);
+        network.calibrate(&inputs);
+        layer.ranges = network.ranges();
+        if index + 1 < layers.len() {
+            // The next layer learns from the bytes that the chip will hand it.
+            inputs = Cow::Owned(export::export(&network)?.features(&inputs)?);
+        }
+    }
+    model.is_complete = true;
+    Ok(model)
+}
+
+/// Fills in the recipe's defaults and checks all of it, before any time is spent.
+fn complete(recipe: &Recipe, images: &Images) -> Result<Vec<Settings>> {
+    if images.is_empty() || recipe.layers.is_empty() {
+        return Err(Error::Setting("training needs at least one image and one layer".into()));
+    }
+    // A layer makes up to two of the kernel's, and the head makes one.
+    Error::check_limit(
+        "layers in the recipe",
+        recipe.layers.len() as u64,
+        (MAX_LAYERS as u64 - 1) / 2,
+    )?;
+    let mut layers = recipe.layers.clone();
+    let mut shape = images.shape;
+    for (index, settings) in layers.iter_mut().enumerate() {
+        settings.kind_mut().complete(shape, images.len());
+        shape = settings.output(index, shape)?;
+    }
+    Ok(layers)
+}
+
+/// The layers of `old` that an unbroken run of the new recipe would pass through.
+fn resumable(mut old: Model, new: &Model, recipe: &[Settings]) -> Result<Vec<Layer>> {
+    let refuse = |difference: String| {
+        Err(Error::Setting(format!(
+            "cannot resume: {difference}; leave out --resume to start anew"
+        )))
+    };
+    if (old.input, old.data_checksum) != (new.input, new.data_checksum) {
+        return refuse("the earlier run had other images".into());
+    }
+    if old.seed != new.seed {
+        return refuse(format!("the earlier run had the seed {}, not {}", old.seed, new.seed));
+    }
+    let keys = |settings| serde_json::to_value(settings).expect("plain data");
+    let mut kept = recipe.len();
+    for (index, (layer, settings)) in old.layers.iter().zip(recipe).enumerate() {
+        let (before, now) = (keys(&layer.settings), keys(settings));
+        let is_past_end = now["epochs"].as_u64().is_some_and(|end| layer.errors.len() as u64 > end);
+        let mut names = now.as_object().into_iter().flat_map(|object| object.keys());
+        if let Some(key) =
+            names.find(|&key| before[key] != now[key] && (key != "epochs" || is_past_end))
+        {
+            return refuse(format!(
+                "layer {} had {key} = {}, not {}",
+                index + 1,
+                before[key],
+                now[key]
+            ));
+        }
+        if before != now {
+            // This layer trains on, so those above it must start again.
+            kept = index + 1;
+            break;
+        }
+    }
+    old.layers.truncate(kept);
+    Ok(old.layers)
+}
+
+/// The layer in training, and the means to save it.
+pub struct Session<'a> {
+    model: &'a mut Model,
+    task: String,
+    checkpoint: Option<&'a Path>,
+    next_save: Instant,
+}
+
+impl Session<'_> {
+    fn layer(&mut self) -> &mut Layer {
+        self.model.layers.last_mut().expect("the layer in training")
+    }
+
+    /// Whether the layer has nothing stored yet.
+    pub(crate) fn is_new(&mut self) -> bool {
+        self.layer().tensors.0.is_empty()
+    }
+
+    /// Everything that the layer needs to go on from the end of an epoch belongs here.
+    pub(crate) fn tensors(&mut self) -> &mut Tensors {
+        &mut self.layer().tensors
+    }
+
+    pub(crate) fn epochs_done(&mut self) -> u32 {
+        self.layer().errors.len() as u32
+    }
+
+    /// The root of this layer's random streams.
+    pub(crate) fn key(&self) -> Key {
+        Key::new(self.model.seed).named("layer").at(self.model.layers.len())
+    }
+
+    pub(crate) fn bar(&self, steps: usize) -> Bar {
+        Bar::new(&self.task, steps)
+    }
+
+    /// Records an epoch, after which [`Self::tensors`] must be up to date.
+    pub(crate) fn finish_epoch(&mut self, reconstruction_error: f32) -> Result<()> {
+        self.layer().errors.push(reconstruction_error);
+        if let Some(path) = self.checkpoint
+            && Instant::now() >= self.next_save
+        {
+            let start = Instant::now();
+            self.model.save(path)?;
+            self.next_save = Self::after(start.elapsed().as_millis() as u64);
+        }
+        Ok(())
+    }
+
+    /// When the next checkpoint is due: late enough that saving takes at most 2% of the time.
+    fn after(saving_milliseconds: u64) -> Instant {
+        Instant::now() + Duration::from_millis((50 * saving_milliseconds).max(1000))
+    }
+}

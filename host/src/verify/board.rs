@@ -1,0 +1,89 @@
+use std::process::{Command, Stdio};
+
+use super::BoardError;
+
+/// A board that the firmware runs on. Its memory map is in `firmware/build.rs`.
+#[derive(Debug)]
+pub struct Board {
+    /// Its name on the command line, and the firmware's Cargo feature.
+    pub name: &'static str,
+    /// The Rust target.
+    pub target: &'static str,
+    /// The emulator's program.
+    pub qemu: &'static str,
+    /// The emulator's options for the machine, and for a clock that follows the instruction count.
+    pub qemu_options: &'static str,
+}
+
+/// All boards.
+pub const BOARDS: [Board; 4] = [
+    Board {
+        name: "qemu-m0",
+        target: "thumbv6m-none-eabi",
+        qemu: "qemu-system-arm",
+        qemu_options: "-M microbit -icount shift=7,sleep=off",
+    },
+    Board {
+        name: "qemu-m4",
+        target: "thumbv7em-none-eabihf",
+        qemu: "qemu-system-arm",
+        qemu_options: "-M mps2-an386 -icount shift=7,sleep=off",
+    },
+    Board {
+        name: "qemu-m55",
+        target: "thumbv8m.main-none-eabihf",
+        qemu: "qemu-system-arm",
+        qemu_options: "-M mps3-an547 -icount shift=7,sleep=off",
+    },
+    Board {
+        name: "qemu-rv32",
+        target: "riscv32imac-unknown-none-elf",
+        qemu: "qemu-system-riscv32",
+        qemu_options: "-M virt -bios none -icount shift=0,sleep=off",
+    },
+];
+
+impl Board {
+    /// The board of this name. `microbit` is another name for `qemu-m0`, whose image runs on both.
+    pub fn find(name: &str) -> Option<&'static Self> {
+        let name = if name == "microbit" { "qemu-m0" } else { name };
+        BOARDS.iter().find(|board| board.name == name)
+    }
+
+    /// Fails, with the command that mends it, unless Rust can build for this board.
+    pub fn require_target(&self) -> Result<(), BoardError> {
+        let not_installed = |what: &str, command: &str| BoardError::NotInstalled {
+            what: what.into(),
+            command: command.into(),
+        };
+        let folder = Command::new("rustc")
+            .args(["--print", "target-libdir", "--target", self.target])
+            .output();
+        let folder = folder.map_err(|_| {
+            not_installed("Rust, which builds the firmware,", "see https://rustup.rs")
+        })?;
+        match std::fs::read_dir(String::from_utf8_lossy(&folder.stdout).trim())
+            .map(|mut files| files.next())
+        {
+            Ok(Some(_)) => Ok(()),
+            _ => Err(not_installed(
+                &format!("the Rust target {}", self.target),
+                &format!("rustup target add {}", self.target),
+            )),
+        }
+    }
+
+    /// Fails, with the command that mends it, unless this board's emulator can be started.
+    pub fn require_emulator(&self) -> Result<(), BoardError> {
+        let command = match std::env::consts::OS {
+            "macos" => "brew install qemu",
+            "windows" => "winget install SoftwareFreedomConservancy.QEMU",
+            _ => "sudo apt-get install qemu-system-arm qemu-system-misc",
+        };
+        let started = Command::new(self.qemu).arg("--version").stdout(Stdio::null()).status();
+        started.map(drop).map_err(|_| BoardError::NotInstalled {
+            what: format!("QEMU ({})", self.qemu),
+            command: command.into(),
+        })
+    }
+}

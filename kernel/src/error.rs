@@ -1,0 +1,88 @@
+use core::fmt;
+
+use crate::format::{MAX_LAYERS, VERSION};
+
+/// Why a model could not be opened or run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(feature = "protocol", derive(serde::Serialize, serde::Deserialize))]
+#[allow(missing_docs, reason = "each field is explained by its variant")]
+pub enum Error {
+    /// The bytes do not start as a `.rtn` file does.
+    NotAModel,
+    /// The model's address is not a multiple of 4.
+    Misaligned,
+    /// The file is of a format version that this kernel does not know.
+    UnknownVersion(u16),
+    /// The header sets flags that this kernel does not know.
+    UnknownFlags(u16),
+    /// Fewer bytes were given than the header states.
+    Truncated { expected: u32, found: u32 },
+    /// The contents do not match the stored checksum.
+    Checksum,
+    /// The header's sizes contradict the contents or exceed a limit.
+    BadHeader,
+    /// The file has more than [`MAX_LAYERS`] layers.
+    TooManyLayers,
+    /// A layer's kind is not one that this kernel knows.
+    UnknownLayer { index: u8, kind: u32 },
+    /// A layer's record contradicts itself or its input, or exceeds a limit.
+    BadLayer { index: u8 },
+    /// An image has the wrong number of bytes for its shape.
+    ImageSize { expected: u32, found: u32 },
+    /// The shapes given to [`resize`](crate::resize) are empty, too large or differ in channels
+    /// other than between grey and RGB.
+    ResizeShapes,
+    /// The scratch buffer is smaller than the file states.
+    ScratchSize { needed: u32, found: u32 },
+    /// The file's test vector gave other bytes than it did on the host.
+    SelfTest,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::NotAModel => write!(f, "not a .rtn model"),
+            Self::Misaligned => write!(f, "the model is not 4-byte aligned; use include_model!"),
+            Self::UnknownVersion(version) => {
+                write!(f, "format version {version}, but this kernel reads {VERSION}")
+            }
+            Self::UnknownFlags(flags) => write!(f, "unknown header flags {flags:#06x}"),
+            Self::Truncated { expected, found } => {
+                write!(f, "the model is cut short: {found} of {expected} bytes")
+            }
+            Self::Checksum => write!(f, "the model is damaged: its checksum does not match"),
+            Self::BadHeader => write!(f, "the header is inconsistent or exceeds a limit"),
+            Self::TooManyLayers => write!(f, "more than {MAX_LAYERS} layers"),
+            Self::UnknownLayer { index, kind } => {
+                write!(f, "layer {index} is of unknown kind {kind}")
+            }
+            Self::BadLayer { index } => {
+                write!(f, "layer {index} is inconsistent or exceeds a limit")
+            }
+            Self::ImageSize { expected, found } => {
+                write!(f, "the image has {found} bytes, but {expected} are expected")
+            }
+            Self::ResizeShapes => write!(f, "cannot resize between these shapes"),
+            Self::ScratchSize { needed, found } => {
+                write!(f, "the scratch buffer has {found} bytes, but {needed} are needed")
+            }
+            Self::SelfTest => write!(f, "the model's test vector gave the wrong result"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+impl Error {
+    pub(crate) fn check_image(pixels: &[u8], expected: usize) -> Result<(), Self> {
+        if pixels.len() == expected {
+            return Ok(());
+        }
+        Err(Self::ImageSize { expected: expected as u32, found: saturate(pixels.len()) })
+    }
+}
+
+pub(crate) fn saturate(length: usize) -> u32 {
+    u32::try_from(length).unwrap_or(u32::MAX)
+}

@@ -1,0 +1,198 @@
+//! The records of a `.rtn` file, which the kernel reads in place and the host writes.
+//!
+//! `docs/format.md` specifies the file and the arithmetic. Every record is little-endian, and a
+//! multiple of 4 bytes long.
+
+use crc::{CRC_32_ISO_HDLC, Crc};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::{Pooling, Shape, Window};
+
+/// The first four bytes of a file.
+pub const MAGIC: [u8; 4] = *b"RTNL";
+/// The format version that this kernel reads.
+pub const VERSION: u16 = 1;
+/// The most layers in a model.
+pub const MAX_LAYERS: usize = 16;
+/// The most values in an image, a layer's output or a row of weights.
+pub const MAX_VALUES: u32 = 1 << 24;
+/// The most values under a convolution's filter, and the most pixels in an average.
+pub const MAX_PATCH: usize = 1 << 16;
+/// The entries of an activation table.
+pub const TABLE_LEN: usize = 1024;
+/// The Euclidean length of a patch after contrast normalization, if its floor were zero.
+pub const CONTRAST_LENGTH: u32 = 2048;
+
+/// The checksum of files, layer outputs and frames: the CRC-32 of zlib.
+pub static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
+
+/// The start of a file. The class names, the test pattern and the layers follow, in that order.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Header {
+    /// [`MAGIC`].
+    pub magic: [u8; 4],
+    /// [`CRC`] of all bytes after this field.
+    pub checksum: u32,
+    /// [`VERSION`].
+    pub version: u16,
+    /// Zero.
+    pub flags: u16,
+    /// The length of the whole file.
+    pub file_bytes: u32,
+    /// The length of the one buffer that running the model needs.
+    pub scratch_bytes: u32,
+    /// The image that the first layer takes.
+    pub input: Shape,
+    /// The sensor values that bytes 0 and 255 stand for. The kernel does not use them.
+    pub input_range: [f32; 2],
+    /// The length of the class names: UTF-8, each ended by a zero byte. Padded to 4 in the file.
+    pub names_bytes: u32,
+    /// The length of the pattern that is repeated to make the test image. Padded to 4 in the file.
+    pub pattern_bytes: u32,
+    /// [`CRC`] of every layer's output for the test image, in order.
+    pub test_checksum: u32,
+}
+
+impl Header {
+    /// The offset at which the checksummed bytes begin.
+    pub const CHECKED_FROM: usize = core::mem::offset_of!(Self, version);
+}
+
+/// The start of a layer's record.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct LayerHeader {
+    /// The `KIND` of the record that follows.
+    pub kind: u32,
+    /// The length of what follows, up to the next layer.
+    pub body_bytes: u32,
+    /// The kind of the recipe's layer, or of the head, that starts with this record: ASCII, padded
+    /// with zeros. All zeros if the record continues the layer before it. The kernel does not use it.
+    pub origin: [u8; 12],
+}
+
+/// A fully connected layer. One [`Rescale`] a unit, the table if any, and the weights follow.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct DenseRecord {
+    /// The number of outputs.
+    pub units: u32,
+    /// [`TABLE_LEN`], or 0 to clamp the outputs to a byte with no table.
+    pub table_bytes: u32,
+}
+
+impl DenseRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 1;
+}
+
+/// A convolution with max-pooling. One [`Rescale`] an output channel, the table if any, and the
+/// weights follow.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct ConvRecord {
+    /// The number of filters.
+    pub filters: u32,
+    /// 1, or 2 to follow each filter's channel with one for its negated response.
+    pub signs: u32,
+    /// The filters' size and stride.
+    pub window: Window,
+    /// The blocks of positions of which the largest response is kept.
+    pub pooling: Pooling,
+    /// What contrast normalization adds to a patch's sum of squares, or 0 for no normalization.
+    pub contrast_floor: u32,
+    /// As in [`DenseRecord`].
+    pub table_bytes: u32,
+}
+
+impl ConvRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 2;
+}
+
+/// The mean of each channel over a sliding window. Nothing follows.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct AverageRecord {
+    /// Where it overhangs the map, the mean is of the pixels inside.
+    pub window: Window,
+}
+
+impl AverageRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 3;
+}
+
+/// The linear head, which must come last. One [`Rescale`] a class and the weights follow.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct LinearRecord {
+    /// The number of scores, and of class names in the file.
+    pub classes: u32,
+    /// The logit that a score of 1 stands for.
+    pub logit_step: f32,
+}
+
+impl LinearRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 4;
+}
+
+/// The step from one channel's sum of products to its output.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Rescale {
+    /// Added to the sum. It includes the half step that makes the result round to nearest.
+    pub bias: i32,
+    /// The scale in units of 2⁻²⁸.
+    pub multiplier: i32,
+}
+
+impl Rescale {
+    /// The fractional bits of the multiplier.
+    pub const SHIFT: u32 = 28;
+
+    /// `(sum + bias) * multiplier / 2²⁸`, rounded down. The addition and the result wrap at 32 bits.
+    #[inline(always)]
+    pub fn apply_floor(self, sum: i32) -> i32 {
+        let product = i64::from(sum.wrapping_add(self.bias)) * i64::from(self.multiplier);
+        (product >> Self::SHIFT) as i32
+    }
+}
+
+/// The weights of two rows, `a` and `b`, for two neighbouring inputs, each as `256 * a + b`.
+///
+/// A matrix is stored two rows at a time, padded with zeros to an even number of rows and inputs.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, align(4))]
+pub struct Quad(pub [i16; 2]);
+
+impl Quad {
+    /// Packs two weights of each row. A weight of -128 is stored as -127.
+    pub fn new(a: [i8; 2], b: [i8; 2]) -> Self {
+        Self([0, 1].map(|i| 256 * i16::from(a[i].max(-127)) + i16::from(b[i].max(-127))))
+    }
+}
+
+/// Takes records off the front of a slice. Each method gives `None` if too few bytes are left.
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn record<T: FromBytes + Immutable + KnownLayout>(&mut self) -> Option<&'a T> {
+        let record;
+        (record, self.0) = T::ref_from_prefix(self.0).ok()?;
+        Some(record)
+    }
+
+    pub fn slice<T: FromBytes + Immutable>(&mut self, count: usize) -> Option<&'a [T]> {
+        let slice;
+        (slice, self.0) = <[T]>::ref_from_prefix_with_elems(self.0, count).ok()?;
+        Some(slice)
+    }
+
+    /// `count` bytes, skipping their padding.
+    pub fn padded(&mut self, count: u32) -> Option<&'a [u8]> {
+        self.slice(count.checked_next_multiple_of(4)? as usize)?.get(..count as usize)
+    }
+}

@@ -1,0 +1,163 @@
+//! Convolution fused with max-pooling.
+//!
+//! Each lane of a tile works on one pooling block, so pooling is a running maximum of 32-bit sums.
+//! The unpooled map is never stored, and only the pooled values are rescaled.
+
+use core::array;
+
+use super::activation::Activation;
+use super::matrix::Matrix;
+use super::{Buffers, Layer, Placement, Plan, carve};
+use crate::format::{ConvRecord, MAX_PATCH, Reader};
+use crate::tile::{Pair, Tile};
+use crate::{Shape, contrast};
+
+pub struct Conv<'a> {
+    record: &'a ConvRecord,
+    input: Shape,
+    output: Shape,
+    activation: Activation<'a>,
+    weights: Matrix<'a>,
+}
+
+impl<'a> Layer<'a> for Conv<'a> {
+    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+        let record: &ConvRecord = body.record()?;
+        let blocks = record.pooling.blocks(record.window.positions(input)?)?;
+        let output = Shape { channels: record.filters.checked_mul(record.signs)?, ..blocks };
+        let depth = record.window.patch(input).values();
+        if record.signs > 2 || !output.is_valid() || depth > MAX_PATCH {
+            return None;
+        }
+        let activation = Activation::parse(body, output.channels, record.table_bytes)?;
+        let weights = Matrix::parse(body, record.filters, depth)?;
+        Some(Self { record, input, output, activation, weights })
+    }
+
+    fn plan(&self, lanes: usize) -> Plan {
+        let lane_bytes = self.weights.steps * size_of::<Pair>() + self.peaks() * size_of::<i32>();
+        let positions = self.output.pixels() * self.record.pooling.area();
+        Plan {
+            name: "conv",
+            output: self.output,
+            placement: Placement::Beside,
+            work_bytes: lanes * lane_bytes,
+            macs: positions as u64 * self.patch().values() as u64 * u64::from(self.record.filters),
+        }
+    }
+
+    #[inline(always)]
+    fn run<const L: usize>(&self, tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
+        let columns = carve::<[Pair; L]>(&mut buffers.work, self.weights.steps)?;
+        let peaks = carve::<[i32; L]>(&mut buffers.work, self.peaks())?;
+        let ConvRecord { window, pooling, contrast_floor, .. } = *self.record;
+        let stride = window.stride as usize;
+        let channels = self.output.channels as usize;
+
+        for (group, output) in buffers.output.chunks_mut(L * channels).enumerate() {
+            // Lanes past the last block repeat it, and their results are dropped.
+            let corners: [usize; L] = array::from_fn(|lane| {
+                self.corner((group * L + lane).min(self.output.pixels() - 1))
+            });
+            peaks.fill([i32::MIN; L]);
+            for y in 0..pooling.height as usize {
+                for x in 0..pooling.width as usize {
+                    let shifted = buffers.input.get(self.input.offset(y * stride, x * stride)..)?;
+                    self.gather(shifted, &corners, columns)?;
+                    if contrast_floor > 0 {
+                        contrast::normalize(columns, self.patch().values() as u32, contrast_floor);
+                    }
+                    self.raise_peaks(tile, columns, peaks);
+                }
+            }
+            for (lane, pixel) in (0..L).zip(output.chunks_exact_mut(channels)) {
+                self.activation.apply(peaks.iter().map(|peaks| peaks[lane]), pixel);
+            }
+        }
+        Some(())
+    }
+}
+
+impl Conv<'_> {
+    fn patch(&self) -> Shape {
+        self.record.window.patch(self.input)
+    }
+
+    /// The output channels, and those of the padding row if the filters are odd in number.
+    fn peaks(&self) -> usize {
+        2 * self.weights.row_pairs * self.record.signs as usize
+    }
+
+    /// Where in the input a pooling block's first patch starts.
+    #[inline(always)]
+    fn corner(&self, block: usize) -> usize {
+        let ConvRecord { window, pooling, .. } = self.record;
+        let (width, stride) = (self.output.width as usize, window.stride as usize);
+        let y = block / width * pooling.height as usize;
+        let x = block % width * pooling.width as usize;
+        self.input.offset(y * stride, x * stride)
+    }
+
+    /// Copies the patch at each corner into its lane of `columns`.
+    #[inline(always)]
+    fn gather<const L: usize>(
+        &self,
+        input: &[u8],
+        corners: &[usize; L],
+        columns: &mut [[Pair; L]],
+    ) -> Option<()> {
+        let (run, pitch) = (self.patch().row_values(), self.input.row_values());
+        for (lane, &corner) in corners.iter().enumerate() {
+            let mut steps = &mut *columns;
+            let mut starts_odd = false;
+            for y in 0..self.record.window.height as usize {
+                let mut row = input.get(corner + y * pitch..)?.get(..run)?;
+                if starts_odd {
+                    let (first, step);
+                    (first, row) = row.split_first()?;
+                    (step, steps) = steps.split_first_mut()?;
+                    step[lane].0[1] = i16::from(*first);
+                }
+                let (whole, odd) = row.as_chunks::<2>();
+                let filled;
+                (filled, steps) = steps.split_at_mut_checked(whole.len())?;
+                for (step, &[x, y]) in filled.iter_mut().zip(whole) {
+                    step[lane] = Pair([x.into(), y.into()]);
+                }
+                starts_odd = !odd.is_empty();
+                if let &[last] = odd {
+                    steps.first_mut()?[lane] = Pair([last.into(), 0]);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Raises each output channel's peak to its response to the columns.
+    #[inline(always)]
+    fn raise_peaks<const L: usize>(
+        &self,
+        tile: impl Tile<L>,
+        columns: &[[Pair; L]],
+        peaks: &mut [[i32; L]],
+    ) {
+        if self.record.signs == 1 {
+            self.weights.times_columns(tile, columns, peaks.as_chunks_mut().0, raise::<L, 1, 2>);
+        } else {
+            self.weights.times_columns(tile, columns, peaks.as_chunks_mut().0, raise::<L, 2, 4>);
+        }
+    }
+}
+
+/// Raises the `CHANNELS` peaks that belong to two filters.
+#[inline(always)]
+fn raise<const L: usize, const SIGNS: usize, const CHANNELS: usize>(
+    peaks: &mut [[i32; L]; CHANNELS],
+    sums: [[i32; L]; 2],
+) {
+    for (channel, peaks) in peaks.iter_mut().enumerate() {
+        for (peak, &sum) in peaks.iter_mut().zip(&sums[channel / SIGNS]) {
+            *peak = (*peak).max(if channel % SIGNS == 0 { sum } else { sum.wrapping_neg() });
+        }
+    }
+}

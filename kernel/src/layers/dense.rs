@@ -1,0 +1,44 @@
+//! A fully connected layer. With the logistic function as its table, it is an RBM's hidden layer.
+
+use super::activation::Activation;
+use super::matrix::Matrix;
+use super::{Buffers, Layer, Placement, Plan};
+use crate::Shape;
+use crate::format::{DenseRecord, Reader};
+use crate::tile::Tile;
+
+pub struct Dense<'a> {
+    inputs: usize,
+    output: Shape,
+    activation: Activation<'a>,
+    weights: Matrix<'a>,
+}
+
+impl<'a> Layer<'a> for Dense<'a> {
+    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+        let &DenseRecord { units, table_bytes } = body.record()?;
+        Some(Self {
+            inputs: input.values(),
+            output: Some(Shape::new(1, 1, units)).filter(|shape| shape.is_valid())?,
+            activation: Activation::parse(body, units, table_bytes)?,
+            weights: Matrix::parse(body, units, input.values())?,
+        })
+    }
+
+    fn plan(&self, _lanes: usize) -> Plan {
+        Plan {
+            name: "dense",
+            output: self.output,
+            placement: Placement::Beside,
+            work_bytes: self.weights.work_bytes(),
+            macs: self.inputs as u64 * u64::from(self.output.channels),
+        }
+    }
+
+    #[inline(always)]
+    fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: Buffers) -> Option<()> {
+        let sums = self.weights.times_bytes(tile, buffers.input, buffers.work)?;
+        self.activation.apply(sums.iter().copied(), buffers.output);
+        Some(())
+    }
+}

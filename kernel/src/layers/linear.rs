@@ -1,0 +1,49 @@
+//! The linear head: one integer score a class, all on one scale.
+
+use super::matrix::Matrix;
+use super::{Buffers, Layer, Placement, Plan, carve};
+use crate::Shape;
+use crate::format::{LinearRecord, Reader, Rescale};
+use crate::tile::Tile;
+
+pub struct Linear<'a> {
+    inputs: usize,
+    output: Shape,
+    logit_step: f32,
+    rescales: &'a [Rescale],
+    weights: Matrix<'a>,
+}
+
+impl<'a> Layer<'a> for Linear<'a> {
+    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+        let &LinearRecord { classes, logit_step } = body.record()?;
+        Some(Self {
+            inputs: input.values(),
+            output: Some(Shape::new(1, 1, classes)).filter(|shape| shape.is_valid())?,
+            logit_step: Some(logit_step)
+                .filter(|step| step.is_normal() && step.is_sign_positive())?,
+            rescales: body.slice(classes as usize)?,
+            weights: Matrix::parse(body, classes, input.values())?,
+        })
+    }
+
+    fn plan(&self, _lanes: usize) -> Plan {
+        Plan {
+            name: "linear",
+            output: self.output,
+            placement: Placement::Scores { logit_step: self.logit_step },
+            work_bytes: self.weights.work_bytes(),
+            macs: self.inputs as u64 * u64::from(self.output.channels),
+        }
+    }
+
+    #[inline(always)]
+    fn run<const L: usize>(&self, tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
+        let sums = self.weights.times_bytes(tile, buffers.input, buffers.work)?;
+        let scores = carve::<i32>(&mut buffers.output, self.rescales.len())?;
+        for ((score, &sum), rescale) in scores.iter_mut().zip(sums).zip(self.rescales) {
+            *score = rescale.apply_floor(sum);
+        }
+        Some(())
+    }
+}

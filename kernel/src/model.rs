@@ -1,0 +1,308 @@
+//! Checking a file once, and running its layers in one buffer.
+//!
+//! Outputs go to the two ends of the scratch buffer in turn, and a layer works in the gap between
+//! its input and its output. The first layer reads the caller's image where it is.
+
+use core::mem::offset_of;
+
+use zerocopy::FromBytes;
+
+use crate::error::saturate;
+use crate::format::{CRC, Header, LayerHeader, MAGIC, MAX_LAYERS, Reader, VERSION};
+use crate::layers::{AnyLayer, Buffers, Placement, Plan};
+use crate::tile::{self, LANES, Tile};
+use crate::{Error, Output, Shape};
+
+/// Lets the scratch buffer start at any address.
+const ALIGNMENT_SLACK: usize = 3;
+
+/// A checked model. It borrows the file, whose weights it reads in place.
+#[derive(Clone)]
+pub struct Model<'a> {
+    header: &'a Header,
+    names: &'a str,
+    pattern: &'a [u8],
+    /// Each layer's record, from its [`LayerHeader`] on.
+    records: heapless::Vec<&'a [u8], MAX_LAYERS>,
+}
+
+/// A description of one layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LayerInfo<'a> {
+    /// [`LayerHeader::origin`], without its padding.
+    pub origin: &'a str,
+    /// `dense`, `conv`, `average` or `linear`.
+    pub kind: &'static str,
+    /// The shape of the layer's output.
+    pub output: Shape,
+    /// Multiply-accumulates for one image.
+    pub macs: u64,
+    /// The length of the layer's record.
+    pub flash_bytes: usize,
+}
+
+/// The scratch size that a file states, for sizing an array at compile time.
+///
+/// Gives 0 for bytes too short to be a model, which [`Model::open`] then refuses.
+pub const fn scratch_bytes(file: &[u8]) -> usize {
+    match file.split_at_checked(offset_of!(Header, scratch_bytes)) {
+        Some((_, &[a, b, c, d, ..])) => u32::from_le_bytes([a, b, c, d]) as usize,
+        _ => 0,
+    }
+}
+
+/// The scratch size that a file's layers need, for the program that writes its header.
+///
+/// Checks all that [`Model::open`] checks, except the checksum and the stated scratch size.
+pub fn required_scratch(file: &[u8]) -> Result<usize, Error> {
+    Ok(Model::parse(whole_file(file)?)?.scratch_for(LANES))
+}
+
+impl<'a> Model<'a> {
+    /// Checks the file that starts at `bytes`, which must be aligned to 4. Later bytes are ignored.
+    pub fn open(bytes: &'a [u8]) -> Result<Self, Error> {
+        let file = whole_file(bytes)?;
+        let header = header(file)?;
+        if file.get(Header::CHECKED_FROM..).map(|rest| CRC.checksum(rest)) != Some(header.checksum)
+        {
+            return Err(Error::Checksum);
+        }
+        let model = Self::parse(file)?;
+        if model.scratch_bytes() != model.scratch_for(LANES) {
+            return Err(Error::BadHeader);
+        }
+        Ok(model)
+    }
+
+    fn parse(file: &'a [u8]) -> Result<Self, Error> {
+        let mut rest = Reader(file);
+        let mut model = Self::parse_preamble(&mut rest).ok_or(Error::BadHeader)?;
+        let mut shape = model.input();
+        let mut classes = 0;
+        while !rest.0.is_empty() {
+            let index = model.records.len() as u8;
+            let bad = Error::BadLayer { index };
+            let start = rest.0;
+            let (kind, body) = split_record(&mut rest).ok_or(bad)?;
+            if !AnyLayer::knows(kind) {
+                return Err(Error::UnknownLayer { index, kind });
+            }
+            let plan = AnyLayer::parse(kind, body, shape).ok_or(bad)?.plan(LANES);
+            match plan.placement {
+                _ if classes > 0 => return Err(bad),
+                Placement::InPlace if index == 0 => return Err(bad),
+                Placement::Scores { .. } => classes = plan.output.values(),
+                _ => {}
+            }
+            shape = plan.output;
+            let record = start.get(..start.len() - rest.0.len()).ok_or(bad)?;
+            model.records.push(record).map_err(|_| Error::TooManyLayers)?;
+        }
+        if model.records.is_empty() || model.class_names().count() != classes {
+            return Err(Error::BadHeader);
+        }
+        Ok(model)
+    }
+
+    fn parse_preamble(file: &mut Reader<'a>) -> Option<Self> {
+        let header: &Header = file.record()?;
+        let names = str::from_utf8(file.padded(header.names_bytes)?).ok()?;
+        let pattern = file.padded(header.pattern_bytes)?;
+        let is_valid = header.input.is_valid() && !pattern.is_empty();
+        is_valid.then_some(Self { header, names, pattern, records: heapless::Vec::new() })
+    }
+
+    /// The file's header.
+    pub fn header(&self) -> &'a Header {
+        self.header
+    }
+
+    /// The shape of the image that [`Self::run`] takes.
+    pub fn input(&self) -> Shape {
+        self.header.input
+    }
+
+    /// The least length of the scratch buffer. It may start at any address and hold anything.
+    pub fn scratch_bytes(&self) -> usize {
+        self.header.scratch_bytes as usize
+    }
+
+    /// The scratch length at which this CPU's widest tiles can be used. Results do not depend on it.
+    pub fn fastest_scratch_bytes(&self) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if tile::Avx2::detect().is_some() {
+            return self.scratch_for(tile::Avx2::LANES);
+        }
+        self.scratch_bytes()
+    }
+
+    /// The names of the classes, in the order of their scores. There are none without a head.
+    pub fn class_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.names.split_terminator('\0')
+    }
+
+    /// Describes the layers, in order.
+    pub fn layers(&self) -> impl Iterator<Item = LayerInfo<'a>> {
+        self.walk(LANES).zip(&self.records).map(|((_, plan), record)| LayerInfo {
+            origin: origin(record).unwrap_or_default(),
+            kind: plan.name,
+            output: plan.output,
+            macs: plan.macs,
+            flash_bytes: record.len(),
+        })
+    }
+
+    /// Runs the model on an image of the shape [`Self::input`].
+    pub fn run<'s>(&self, pixels: &[u8], scratch: &'s mut [u8]) -> Result<Output<'s>, Error> {
+        self.trace(pixels, scratch, &mut |_| {})
+    }
+
+    /// As [`Self::run`], and shows each layer's output to `observe` as soon as it is complete.
+    pub fn trace<'s>(
+        &self,
+        pixels: &[u8],
+        scratch: &'s mut [u8],
+        observe: &mut dyn FnMut(&[u8]),
+    ) -> Result<Output<'s>, Error> {
+        Error::check_image(pixels, self.input().values())?;
+        let too_small = Error::ScratchSize {
+            needed: self.header.scratch_bytes,
+            found: saturate(scratch.len()),
+        };
+        if scratch.len() < self.scratch_bytes() {
+            return Err(too_small);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = tile::Avx2::detect()
+            && scratch.len() >= self.fastest_scratch_bytes()
+        {
+            let output = avx2.vectorize(
+                #[inline(always)]
+                || self.run_layers(avx2, pixels, scratch, observe),
+            );
+            return output.ok_or(too_small);
+        }
+        self.run_layers::<LANES>(tile::Native, pixels, scratch, observe).ok_or(too_small)
+    }
+
+    /// Runs the file's test vector and compares every layer's output with what the host got.
+    ///
+    /// `frame` is a buffer for one input image, and is overwritten.
+    pub fn self_test(&self, frame: &mut [u8], scratch: &mut [u8]) -> Result<(), Error> {
+        let passed = self.test_checksum(frame, scratch)? == self.header.test_checksum;
+        passed.then_some(()).ok_or(Error::SelfTest)
+    }
+
+    /// The checksum that [`Self::self_test`] compares with the header's.
+    pub fn test_checksum(&self, frame: &mut [u8], scratch: &mut [u8]) -> Result<u32, Error> {
+        frame.iter_mut().zip(self.pattern.iter().cycle()).for_each(|(to, from)| *to = *from);
+        let mut digest = CRC.digest();
+        self.trace(frame, scratch, &mut |output| digest.update(output))?;
+        Ok(digest.finalize())
+    }
+
+    fn walk(&self, lanes: usize) -> impl Iterator<Item = (AnyLayer<'a>, Plan)> {
+        self.records.iter().scan(self.input(), move |shape, record| {
+            let (kind, body) = split_record(&mut Reader(record))?;
+            let layer = AnyLayer::parse(kind, body, *shape)?;
+            let plan = layer.plan(lanes);
+            *shape = plan.output;
+            Some((layer, plan))
+        })
+    }
+
+    fn scratch_for(&self, lanes: usize) -> usize {
+        let (mut held, mut most) = (0, 0);
+        for (_, plan) in self.walk(lanes) {
+            let output = plan.output_bytes().next_multiple_of(4);
+            let beside = if matches!(plan.placement, Placement::InPlace) { 0 } else { output };
+            most = most.max(held + beside + plan.work_bytes);
+            held = output;
+        }
+        most + ALIGNMENT_SLACK
+    }
+
+    #[inline(always)]
+    fn run_layers<'s, const L: usize>(
+        &self,
+        tile: impl Tile<L>,
+        pixels: &[u8],
+        scratch: &'s mut [u8],
+        observe: &mut dyn FnMut(&[u8]),
+    ) -> Option<Output<'s>> {
+        let skip = scratch.as_ptr().addr().wrapping_neg() % 4;
+        let length = (scratch.len() - ALIGNMENT_SLACK) / 4 * 4;
+        let scratch = scratch.get_mut(skip..skip + length)?;
+
+        // The last output: it starts at the low end, or ends within 3 bytes of the high end.
+        let (mut held, mut is_high) = (0usize, true);
+        let mut logit_step = None;
+        for (layer, plan) in self.walk(L) {
+            let (input, free) = take_end(scratch, held, is_high)?;
+            if let Placement::InPlace = plan.placement {
+                layer.run(tile, Buffers { input: &[], output: &mut *input, work: free })?;
+                if is_high {
+                    let gap = held.next_multiple_of(4) - plan.output_bytes().next_multiple_of(4);
+                    input.copy_within(..plan.output_bytes(), gap);
+                }
+            } else {
+                is_high = !is_high;
+                let (output, work) = take_end(free, plan.output_bytes(), is_high)?;
+                let input = if held == 0 { pixels } else { input };
+                layer.run(tile, Buffers { input, output, work })?;
+            }
+            held = plan.output_bytes();
+            observe(take_end(scratch, held, is_high)?.0);
+            if let Placement::Scores { logit_step: step } = plan.placement {
+                logit_step = Some(step);
+            }
+        }
+        Output::new(take_end(scratch, held, is_high)?.0, logit_step)
+    }
+}
+
+/// Splits `bytes`, rounded up to whole words, off one end. Gives them and the rest.
+fn take_end(buffer: &mut [u8], bytes: usize, is_high: bool) -> Option<(&mut [u8], &mut [u8])> {
+    let padded = bytes.next_multiple_of(4);
+    let (end, rest) = if is_high {
+        let (rest, end) = buffer.split_at_mut_checked(buffer.len().checked_sub(padded)?)?;
+        (end, rest)
+    } else {
+        buffer.split_at_mut_checked(padded)?
+    };
+    Some((end.get_mut(..bytes)?, rest))
+}
+
+fn split_record<'a>(file: &mut Reader<'a>) -> Option<(u32, &'a [u8])> {
+    let &LayerHeader { kind, body_bytes, .. } = file.record()?;
+    Some((kind, file.slice(body_bytes as usize)?))
+}
+
+fn origin(record: &[u8]) -> Option<&str> {
+    let header: &LayerHeader = Reader(record).record()?;
+    Some(str::from_utf8(&header.origin).ok()?.trim_end_matches('\0'))
+}
+
+fn header(bytes: &[u8]) -> Result<&Header, Error> {
+    if !bytes.starts_with(&MAGIC) {
+        return Err(Error::NotAModel);
+    }
+    if !bytes.as_ptr().addr().is_multiple_of(4) {
+        return Err(Error::Misaligned);
+    }
+    let cut = Error::Truncated { expected: size_of::<Header>() as u32, found: bytes.len() as u32 };
+    Ok(Header::ref_from_prefix(bytes).map_err(|_| cut)?.0)
+}
+
+/// The bytes of a file whose version and flags are known.
+fn whole_file(bytes: &[u8]) -> Result<&[u8], Error> {
+    let &Header { version, flags, file_bytes, .. } = header(bytes)?;
+    if version != VERSION {
+        return Err(Error::UnknownVersion(version));
+    }
+    if flags != 0 {
+        return Err(Error::UnknownFlags(flags));
+    }
+    let cut = Error::Truncated { expected: file_bytes, found: saturate(bytes.len()) };
+    bytes.get(..file_bytes as usize).ok_or(cut)
+}

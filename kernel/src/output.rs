@@ -1,0 +1,77 @@
+use rand_core::Rng;
+use zerocopy::FromBytes;
+
+/// What a model computed. It borrows the scratch buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Output<'a> {
+    bytes: &'a [u8],
+    scores: &'a [i32],
+    logit_step: f32,
+}
+
+impl<'a> Output<'a> {
+    pub(crate) fn new(bytes: &'a [u8], logit_step: Option<f32>) -> Option<Self> {
+        let scores = match logit_step {
+            Some(_) => <[i32]>::ref_from_bytes(bytes).ok()?,
+            None => &[],
+        };
+        Some(Self { bytes, scores, logit_step: logit_step.unwrap_or(0.0) })
+    }
+
+    /// The last layer's output. Without a head these are the features, with 255 standing for 1.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// One score a class; higher is likelier. Empty without a head.
+    pub fn scores(&self) -> &'a [i32] {
+        self.scores
+    }
+
+    /// The class with the highest score, the first of them on a tie. `None` without a head.
+    pub fn class(&self) -> Option<usize> {
+        self.top::<1>().first().copied()
+    }
+
+    /// Up to `K` classes, likeliest first.
+    pub fn top<const K: usize>(&self) -> heapless::Vec<usize, K> {
+        let mut best = heapless::Vec::<usize, K>::new();
+        for (class, score) in self.scores.iter().enumerate() {
+            let rank = best.partition_point(|&other| self.scores.get(other) >= Some(score));
+            if rank < K {
+                best.truncate(K - 1);
+                // There is room, after the truncation.
+                let _ = best.insert(rank, class);
+            }
+        }
+        best
+    }
+
+    /// The softmax probability of a class, or 0 if there is no such class. It is computed in
+    /// software, so it has the same bits on every target.
+    pub fn confidence(&self, class: usize) -> f32 {
+        self.softmax(class, libm::expf)
+    }
+
+    /// [`Self::confidence`] to within 0.01, from a cheaper exponential.
+    #[cfg(feature = "micromath")]
+    pub fn rough_confidence(&self, class: usize) -> f32 {
+        // The approximation is meant for small arguments, and e^-20 is as good as 0 here.
+        self.softmax(class, |logit| micromath::F32(logit.max(-20.0)).exp().0)
+    }
+
+    /// Draws the binary states of an RBM's hidden units, given a model that ends with that RBM.
+    /// A unit is on with probability `byte / 255`.
+    pub fn sample(&self, generator: &mut impl Rng) -> impl Iterator<Item = bool> {
+        let threshold = |byte: u8| u64::from(byte) * (1 << 32) / 255;
+        self.bytes.iter().map(move |&byte| u64::from(generator.next_u32()) < threshold(byte))
+    }
+
+    fn softmax(&self, class: usize, exp: impl Fn(f32) -> f32) -> f32 {
+        let (Some(&own), Some(&top)) = (self.scores.get(class), self.scores.iter().max()) else {
+            return 0.0;
+        };
+        let weight = |score: i32| exp(-(top.abs_diff(score) as f32) * self.logit_step);
+        weight(own) / self.scores.iter().map(|&score| weight(score)).sum::<f32>()
+    }
+}

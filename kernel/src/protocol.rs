@@ -1,0 +1,155 @@
+//! The messages between `retinula verify` and a board, and their framing on a UART.
+//!
+//! A frame is a postcard message and its CRC-32, COBS-encoded and ended by a zero byte. The host
+//! sends one [`Request`] and waits for its answer, so a board needs no receive queue.
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::{CRC, MAX_LAYERS};
+use crate::{Error, Shape};
+
+/// Changes whenever a message does.
+pub const VERSION: u32 = 1;
+/// The most image or output bytes in one message.
+pub const CHUNK: usize = 192;
+/// The most bytes in a frame, with its final zero.
+pub const MAX_FRAME: usize = 256;
+
+/// From the host to the board.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request<'a> {
+    /// Answered by [`Reply::Hello`].
+    Hello,
+    /// Answered by [`Reply::Model`].
+    Describe,
+    /// Stores a part of the next image. Answered by [`Reply::Stored`].
+    Pixels {
+        /// Where in the image the bytes go.
+        offset: u32,
+        /// Up to [`CHUNK`] bytes.
+        bytes: &'a [u8],
+    },
+    /// Runs the model on the stored image. Answered by [`Reply::Ran`].
+    Run,
+    /// Runs it again. Answered by one layer's output in [`Reply::Bytes`], then [`Reply::Dumped`].
+    Dump {
+        /// Counted from 0.
+        layer: u8,
+    },
+}
+
+/// From the board to the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply<'a> {
+    /// Also sent unasked at start-up. It stays the same in every version of the protocol.
+    Hello {
+        /// The board's [`VERSION`].
+        version: u32,
+        /// The board that the firmware was built for.
+        board: &'a str,
+    },
+    /// The model in the board's flash, which has passed its self-test.
+    Model {
+        /// The checksum in its header.
+        checksum: u32,
+        /// The image that it takes.
+        input: Shape,
+    },
+    /// The pixels are stored.
+    Stored {
+        /// As in the request.
+        offset: u32,
+    },
+    /// What a run gave.
+    Ran(Run),
+    /// The next part of a layer's output.
+    Bytes {
+        /// Where in the output the bytes belong.
+        offset: u32,
+        /// Up to [`CHUNK`] bytes.
+        bytes: &'a [u8],
+    },
+    /// The end of a layer's output.
+    Dumped {
+        /// Its length, which is 0 if there is no such layer.
+        length: u32,
+    },
+    /// A piece of a defmt log entry, which an empty piece ends. It may come at any time.
+    Log(&'a [u8]),
+    /// The request cannot be carried out.
+    Refused(Refusal),
+}
+
+/// The result and cost of running one image.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// One entry a layer.
+    pub layers: heapless::Vec<LayerRun, MAX_LAYERS>,
+    /// Whether the costs are instructions, as under an emulator, and not ticks of a real clock.
+    pub counts_instructions: bool,
+    /// The most stack that the kernel used.
+    pub stack_bytes: u32,
+}
+
+/// The result and cost of one layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayerRun {
+    /// The CRC-32 of all its output bytes.
+    pub checksum: u32,
+    /// Instructions or ticks.
+    pub cost: u32,
+}
+
+/// Why a board did not carry out a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Refusal {
+    /// The request arrived damaged, and may be sent again.
+    BadFrame,
+    /// The pixels lie outside the model's input.
+    BadOffset,
+    /// The kernel refused the model in flash, or it failed its self-test.
+    Model(Error),
+    /// The model needs more RAM than the board has.
+    OutOfMemory,
+    /// The firmware panicked or faulted, and has stopped.
+    Crashed,
+}
+
+/// Frames a message. Gives `None` if it is longer than [`MAX_FRAME`] allows.
+pub fn encode<'b>(message: &impl Serialize, frame: &'b mut [u8; MAX_FRAME]) -> Option<&'b [u8]> {
+    use postcard::ser_flavors::{Cobs, Slice, crc::CrcModifier};
+    let flavor = CrcModifier::new(Cobs::try_new(Slice::new(frame)).ok()?, CRC.digest());
+    postcard::serialize_with_flavor(message, flavor).ok().map(|frame| &*frame)
+}
+
+/// Collects received bytes into frames.
+#[derive(Default)]
+pub struct Receiver {
+    frame: heapless::Vec<u8, MAX_FRAME>,
+    is_complete: bool,
+}
+
+impl Receiver {
+    /// Takes one byte, and tells whether it ended a frame. Empty frames are passed over.
+    pub fn push(&mut self, byte: u8) -> bool {
+        if self.is_complete {
+            self.frame.clear();
+        }
+        self.is_complete = byte == 0 && !self.frame.is_empty();
+        if byte != 0 {
+            // A frame that overflows is left full, which `decode` takes for damage.
+            let _ = self.frame.push(byte);
+        }
+        self.is_complete
+    }
+
+    /// The message in the frame that has just ended, or `None` if it is damaged. Call it once.
+    pub fn decode<'a, Message: Deserialize<'a>>(&'a mut self) -> Option<Message> {
+        if self.frame.is_full() {
+            return None;
+        }
+        let length = cobs::decode_in_place(&mut self.frame).ok()?;
+        postcard::from_bytes_crc32(self.frame.get(..length)?, CRC.digest()).ok()
+    }
+}

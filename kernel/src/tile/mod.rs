@@ -1,0 +1,48 @@
+//! Products of two rows of weights with a few columns of inputs: all that differs between cores.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(dsp)]
+mod dsp;
+#[cfg(not(dsp))]
+mod portable;
+
+#[cfg(target_arch = "x86_64")]
+pub use avx2::Avx2;
+#[cfg(dsp)]
+pub use dsp::Dsp as Native;
+#[cfg(not(dsp))]
+pub use portable::Portable as Native;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::format::Quad;
+
+/// The number of columns for which a file's scratch size allows.
+pub const LANES: usize = 3;
+
+/// The most [`Quad`]s in one product. Up to this length the first row's sum stays under 2²³,
+/// whether the inputs are bytes or a normalized patch, so `256 * a + b` can be summed as it is.
+pub const MAX_STEPS: usize = 128;
+
+/// Two neighbouring inputs.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, align(4))]
+pub struct Pair(pub [i16; 2]);
+
+/// A core's products. Each takes one step of inputs for each of up to [`MAX_STEPS`] weights.
+pub trait Tile<const L: usize>: Copy {
+    /// Two rows times one column.
+    fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2];
+
+    /// Two rows times `L` interleaved columns.
+    fn columns(self, weights: &[Quad], inputs: &[[Pair; L]]) -> [[i32; L]; 2];
+}
+
+/// The sums of rows `a` and `b`, from those of `256 * a + b` and of `b`.
+#[inline(always)]
+fn unmix<const L: usize>(mut mixed: [i32; L], b: [i32; L]) -> [[i32; L]; 2] {
+    for (mixed, b) in mixed.iter_mut().zip(b) {
+        *mixed = mixed.wrapping_sub(b) >> 8;
+    }
+    [mixed, b]
+}
