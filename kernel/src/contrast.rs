@@ -7,9 +7,10 @@ use crate::tile::Pair;
 
 /// Takes each lane's `depth` pixels to `(x - mean) * CONTRAST_LENGTH / sqrt(energy + floor)`,
 /// where the energy is the sum of `(x - mean)²`. If `depth` is odd, the last value is padding,
-/// and is zero before and after.
+/// and becomes zero.
 #[inline(always)]
 pub fn normalize<const LANES: usize>(columns: &mut [[Pair; LANES]], depth: u32, floor: u32) {
+    clear_padding(columns, depth);
     let (mut sums, mut squares) = ([0; LANES], [0; LANES]);
     for step in columns.iter() {
         for (lane, Pair([x, y])) in step.iter().enumerate() {
@@ -25,6 +26,11 @@ pub fn normalize<const LANES: usize>(columns: &mut [[Pair; LANES]], depth: u32, 
             *pair = Pair([gain.apply(pair.0[0]), gain.apply(pair.0[1])]);
         }
     }
+    clear_padding(columns, depth);
+}
+
+#[inline(always)]
+fn clear_padding<const LANES: usize>(columns: &mut [[Pair; LANES]], depth: u32) {
     if let (1, Some(last)) = (depth % 2, columns.last_mut()) {
         last.iter_mut().for_each(|pair| pair.0[1] = 0);
     }

@@ -176,11 +176,7 @@ impl<'a> Model<'a> {
         if let Some(avx2) = tile::Avx2::detect()
             && scratch.len() >= self.fastest_scratch_bytes()
         {
-            let output = avx2.vectorize(
-                #[inline(always)]
-                || self.run_layers(avx2, pixels, scratch, observe),
-            );
-            return output.ok_or(too_small);
+            return self.run_layers(avx2, pixels, scratch, observe).ok_or(too_small);
         }
         self.run_layers::<LANES>(tile::Native, pixels, scratch, observe).ok_or(too_small)
     }
@@ -222,7 +218,6 @@ impl<'a> Model<'a> {
         most + ALIGNMENT_SLACK
     }
 
-    #[inline(always)]
     fn run_layers<'s, const L: usize>(
         &self,
         tile: impl Tile<L>,

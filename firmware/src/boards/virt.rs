@@ -17,6 +17,8 @@ impl Board for Chip {
     fn init() {
         LINE_CONTROL.set(0x03); // 8N1
         FIFO_CONTROL.set(0xC1); // on, 14 bytes deep
+        // QEMU offers waiting input only after a read.
+        DATA.get();
     }
 
     fn read() -> u8 {

@@ -41,7 +41,7 @@ impl<'a> Layer<'a> for Conv<'a> {
             name: "conv",
             output: self.output,
             placement: Placement::Beside,
-            work_bytes: lanes * lane_bytes,
+            work_bytes: lanes * lane_bytes + self.weights.steps * size_of::<[u32; 2]>(),
             macs: positions as u64 * self.patch().values() as u64 * u64::from(self.record.filters),
         }
     }
@@ -50,6 +50,8 @@ impl<'a> Layer<'a> for Conv<'a> {
     fn run<const L: usize>(&self, tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
         let columns = carve::<[Pair; L]>(&mut buffers.work, self.weights.steps)?;
         let peaks = carve::<[i32; L]>(&mut buffers.work, self.peaks())?;
+        let taps = carve::<[u32; 2]>(&mut buffers.work, self.weights.steps)?;
+        self.list_taps(taps.as_flattened_mut());
         let ConvRecord { window, pooling, contrast_floor, .. } = *self.record;
         let stride = window.stride as usize;
         let channels = self.output.channels as usize;
@@ -63,15 +65,28 @@ impl<'a> Layer<'a> for Conv<'a> {
             for y in 0..pooling.height as usize {
                 for x in 0..pooling.width as usize {
                     let shifted = buffers.input.get(self.input.offset(y * stride, x * stride)..)?;
-                    self.gather(shifted, &corners, columns)?;
+                    tile.outlined(
+                        #[inline(always)]
+                        || self.gather(shifted, &corners, taps, columns),
+                    )?;
                     if contrast_floor > 0 {
-                        contrast::normalize(columns, self.patch().values() as u32, contrast_floor);
+                        let depth = self.patch().values() as u32;
+                        tile.outlined(
+                            #[inline(always)]
+                            || contrast::normalize(columns, depth, contrast_floor),
+                        );
                     }
-                    self.raise_peaks(tile, columns, peaks);
+                    tile.outlined(
+                        #[inline(always)]
+                        || self.raise_peaks(tile, columns, peaks),
+                    );
                 }
             }
             for (lane, pixel) in (0..L).zip(output.chunks_exact_mut(channels)) {
-                self.activation.apply(peaks.iter().map(|peaks| peaks[lane]), pixel);
+                tile.outlined(
+                    #[inline(always)]
+                    || self.activation.apply(peaks.iter().map(|peaks| peaks[lane]), pixel),
+                );
             }
         }
         Some(())
@@ -98,36 +113,34 @@ impl Conv<'_> {
         self.input.offset(y * stride, x * stride)
     }
 
+    /// Lists where each of a patch's values lies from its corner. Padding repeats the corner.
+    fn list_taps(&self, taps: &mut [u32]) {
+        let (run, pitch) = (self.patch().row_values(), self.input.row_values());
+        taps.fill(0);
+        let rows = taps.chunks_mut(run).take(self.record.window.height as usize);
+        for (y, row) in rows.enumerate() {
+            row.iter_mut().zip(y * pitch..).for_each(|(tap, offset)| *tap = offset as u32);
+        }
+    }
+
     /// Copies the patch at each corner into its lane of `columns`.
     #[inline(always)]
     fn gather<const L: usize>(
         &self,
         input: &[u8],
         corners: &[usize; L],
+        taps: &[[u32; 2]],
         columns: &mut [[Pair; L]],
     ) -> Option<()> {
-        let (run, pitch) = (self.patch().row_values(), self.input.row_values());
-        for (lane, &corner) in corners.iter().enumerate() {
-            let mut steps = &mut *columns;
-            let mut starts_odd = false;
-            for y in 0..self.record.window.height as usize {
-                let mut row = input.get(corner + y * pitch..)?.get(..run)?;
-                if starts_odd {
-                    let (first, step);
-                    (first, row) = row.split_first()?;
-                    (step, steps) = steps.split_first_mut()?;
-                    step[lane].0[1] = i16::from(*first);
-                }
-                let (whole, odd) = row.as_chunks::<2>();
-                let filled;
-                (filled, steps) = steps.split_at_mut_checked(whole.len())?;
-                for (step, &[x, y]) in filled.iter_mut().zip(whole) {
-                    step[lane] = Pair([x.into(), y.into()]);
-                }
-                starts_odd = !odd.is_empty();
-                if let &[last] = odd {
-                    steps.first_mut()?[lane] = Pair([last.into(), 0]);
-                }
+        // With one length for all lanes, a tap's bounds are checked once.
+        let span = self.input.offset(self.patch().height as usize - 1, self.patch().width as usize);
+        let mut patches = [input; L];
+        for (patch, &corner) in patches.iter_mut().zip(corners) {
+            *patch = input.get(corner..)?.get(..span)?;
+        }
+        for (step, &[x, y]) in columns.iter_mut().zip(taps) {
+            for (pair, patch) in step.iter_mut().zip(patches) {
+                *pair = Pair([(*patch.get(x as usize)?).into(), (*patch.get(y as usize)?).into()]);
             }
         }
         Some(())

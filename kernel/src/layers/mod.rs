@@ -91,10 +91,9 @@ macro_rules! kinds {
                 }
             }
 
-            #[inline(always)]
             pub fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: Buffers) -> Option<()> {
                 match self {
-                    $(Self::$kind(layer) => layer.run(tile, buffers),)*
+                    $(Self::$kind(layer) => tile.outlined(#[inline(always)] || layer.run(tile, buffers)),)*
                 }
             }
         }

@@ -9,8 +9,7 @@ use core::arch::x86_64::{
 
 use zerocopy::transmute;
 
-use super::portable::Portable;
-use super::{Pair, Tile, unmix};
+use super::{Native, Pair, Tile, unmix};
 use crate::format::Quad;
 
 cpufeatures::new!(cpu, "avx2");
@@ -26,9 +25,11 @@ impl Avx2 {
     pub fn detect() -> Option<Self> {
         cpu::get().then_some(Self(()))
     }
+}
 
-    /// Calls `work`, which is compiled for AVX2 as far as it is inlined.
-    pub fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
+impl Tile<{ Avx2::LANES }> for Avx2 {
+    #[inline(always)]
+    fn outlined<R>(self, work: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2")]
         fn call<R>(work: impl FnOnce() -> R) -> R {
             work()
@@ -36,9 +37,7 @@ impl Avx2 {
         // SAFETY: `self` exists only where the CPU has AVX2.
         unsafe { call(work) }
     }
-}
 
-impl Tile<{ Avx2::LANES }> for Avx2 {
     #[inline(always)]
     fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2] {
         let (weights, last_weights) = weights.as_chunks::<8>();
@@ -52,7 +51,7 @@ impl Tile<{ Avx2::LANES }> for Avx2 {
             [sums.into_iter().fold(0, i32::wrapping_add)]
         };
         let [[a], [b]] = unmix(total(sums.mixed), total(sums.b));
-        let last = Tile::<1>::column(Portable, last_weights, last_inputs);
+        let last = Tile::<1>::column(Native, last_weights, last_inputs);
         [a + last[0], b + last[1]]
     }
 

@@ -12,7 +12,7 @@ use super::{LANES, Pair, Tile, unmix};
 use crate::format::Quad;
 
 #[derive(Clone, Copy)]
-pub struct Dsp;
+pub struct Native;
 
 /// One quad, in the first register, times one pair. The sums are in r3 and r4.
 macro_rules! column_step {
@@ -62,7 +62,7 @@ macro_rules! two_columns_steps {
     };
 }
 
-impl Tile<LANES> for Dsp {
+impl Tile<LANES> for Native {
     #[inline(always)]
     fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2] {
         let (mixed, b);

@@ -2,17 +2,14 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
-#[cfg(dsp)]
-mod dsp;
-#[cfg(not(dsp))]
-mod portable;
+#[cfg_attr(tile = "dsp", path = "dsp.rs")]
+#[cfg_attr(tile = "thumb1", path = "thumb1.rs")]
+#[cfg_attr(tile = "portable", path = "portable.rs")]
+mod native;
 
 #[cfg(target_arch = "x86_64")]
 pub use avx2::Avx2;
-#[cfg(dsp)]
-pub use dsp::Dsp as Native;
-#[cfg(not(dsp))]
-pub use portable::Portable as Native;
+pub use native::Native;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::format::Quad;
@@ -31,7 +28,14 @@ pub struct Pair(pub [i16; 2]);
 
 /// A core's products. Each takes one step of inputs for each of up to [`MAX_STEPS`] weights.
 pub trait Tile<const L: usize>: Copy {
-    /// Two rows times one column.
+    /// Calls `work`, which should be `#[inline(always)]`, as a function of its own. That gives a hot
+    /// loop all the registers, and whatever instructions this core was found to have.
+    #[inline(never)]
+    fn outlined<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    /// Two rows times one column of widened bytes.
     fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2];
 
     /// Two rows times `L` interleaved columns.

@@ -4,9 +4,9 @@ use super::{Pair, Tile, unmix};
 use crate::format::Quad;
 
 #[derive(Clone, Copy)]
-pub struct Portable;
+pub struct Native;
 
-impl<const L: usize> Tile<L> for Portable {
+impl<const L: usize> Tile<L> for Native {
     #[inline(always)]
     fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2] {
         let [[a], [b]] = Tile::<1>::columns(self, weights, inputs.as_chunks::<1>().0);
