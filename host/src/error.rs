@@ -40,9 +40,8 @@ pub enum Error {
     Limit { what: String, found: u64, limit: u64 },
     /// Training blew up.
     #[error(
-        "training diverged in epoch {epoch}: lower `learning_rate` from {learning_rate} to about \
-         {}, or leave it out of the recipe",
-        learning_rate / 10.0
+        "training diverged in epoch {epoch}: lower `learning_rate` from {learning_rate} to a tenth of that \
+         or less, or leave it out of the recipe"
     )]
     Diverged { epoch: u32, learning_rate: f32 },
     /// A board could not be built for, reached or run.

@@ -117,7 +117,10 @@ fn sum_step(row: ArrayView1<f32>, bias: f64, inputs: Inputs) -> f64 {
     let sizes = row.iter().map(|weight| f64::from(weight.abs()) * inputs.step);
     let (largest, total) =
         sizes.fold((0.0, 0.0), |(largest, total), size| (size.max(largest), total + size));
-    (largest / 127.0).max(total * inputs.largest / SUM_LIMIT).max(bias.abs() / SUM_LIMIT)
+    // Where fewer than 127 levels fit, the largest weight still falls exactly on one.
+    let finest = (total * inputs.largest).max(bias.abs()) / SUM_LIMIT;
+    let levels = (largest / finest).floor().min(127.0);
+    if levels >= 1.0 && largest > 0.0 { largest / levels } else { finest }
 }
 
 /// Packed weights, and one rescaling an output channel.

@@ -3,7 +3,7 @@
 //! ```
 //! use retinula_kernel::{Model, include_model, scratch_bytes};
 //!
-//! const SHAPES: &[u8] = include_model!("../examples/shapes.rtn");
+//! const SHAPES: &[u8] = include_model!("../../models/shapes.rtn");
 //! let model = Model::open(SHAPES)?;
 //! let mut scratch = [0; scratch_bytes(SHAPES)];
 //! let pixels = [0; 28 * 28]; // one byte a pixel and channel, row by row

@@ -1,1 +1,16 @@
+//! End-to-end and cross-check tests. `tests/run` installs what they need.
 
+mod arrays;
+mod boards;
+mod commands;
+mod download;
+mod export;
+mod formats;
+mod heads;
+mod kernel;
+mod pictures;
+mod random_models;
+mod recipes;
+mod reference;
+mod support;
+mod training;

@@ -45,9 +45,13 @@ struct Labelled {
 impl Args {
     pub fn run(self, global: &Global) -> Result<ExitCode> {
         let start = Instant::now();
-        let say = |step: &str, text: String| match global.json {
-            true => Ok(progress::note(format!("{step:<8}{text}"))),
-            false => print_line(format!("{step:<8}{text}")),
+        let say = |step: &str, text: String| {
+            let line = format!("{step:<8}{text}");
+            if !global.json {
+                return print_line(line);
+            }
+            progress::note(line);
+            Ok(())
         };
         let [float_path, rtn_path, filters_path] =
             ["model.safetensors", "model.rtn", "filters.png"].map(|name| self.output.join(name));

@@ -14,8 +14,10 @@ use crate::math::random::Key;
 
 const SIDE: usize = 28;
 
-/// The classes, each with a point's signed distance from the figure of radius 1.
-const FIGURES: [(&str, fn(f32, f32) -> f32); 6] = [
+/// A point's signed distance from a figure of radius 1.
+type Distance = fn(f32, f32) -> f32;
+
+const FIGURES: [(&str, Distance); 6] = [
     ("bars", |x, y| (x.abs() - 0.9).max((y.abs() - 0.5).abs() - 0.18)),
     ("cross", |x, y| (x.abs().max(y.abs()) - 1.0).max(x.abs().min(y.abs()) - 0.22)),
     ("disc", |x, y| x.hypot(y) - 0.85),
@@ -38,7 +40,7 @@ pub fn generate(count: usize, seed: u64) -> Dataset {
     dataset
 }
 
-fn draw(distance: fn(f32, f32) -> f32, key: Key, pixels: &mut [u8]) {
+fn draw(distance: Distance, key: Key, pixels: &mut [u8]) {
     let mut stream = key.stream();
     let mut between = |low: f32, high: f32| stream.random_range(low..high);
     let (sin, cos) = between(0.0, TAU).sin_cos();

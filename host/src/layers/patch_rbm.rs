@@ -311,7 +311,6 @@ impl Examples for Sampler<'_> {
             image * input.values() + input.offset(y as usize, x as usize)
         });
         let corners: Vec<usize> = corners.collect();
-        let columns = self.patches.gather(math::flat(&self.inputs.bytes), &corners, Images::float);
-        self.whitening.apply(columns.reversed_axes())
+        self.whitening.apply(self.patches.gather(math::flat(&self.inputs.bytes), &corners))
     }
 }

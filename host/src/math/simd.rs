@@ -10,6 +10,11 @@ pub fn vectorize<R>(work: impl FnOnce() -> R) -> R {
     ARCH.dispatch(work)
 }
 
+/// Runs `work` with the widest vector type. Its method must be `#[inline(always)]`.
+pub fn dispatch<Work: pulp::WithSimd>(work: Work) -> Work::Output {
+    ARCH.dispatch(work)
+}
+
 /// Applies `change` to each value and its partner.
 #[inline(always)]
 pub fn update<A, B: Copy>(values: &mut [A], partners: &[B], change: impl Fn(&mut A, B)) {

@@ -21,17 +21,26 @@ impl Average {
 
     pub(super) fn forward(&self, maps: ArrayView2<f32>) -> Array2<f32> {
         let mut means = Array2::zeros((maps.nrows(), self.output.values()));
-        let width = self.output.width as usize;
+        let (width, channels) = (self.output.width as usize, self.input.channels as usize);
+        let mut strip = vec![0.0; self.input.row_values()];
         for (map, mut means) in maps.rows().into_iter().zip(means.rows_mut()) {
-            let pixels = flat_mut(&mut means).chunks_exact_mut(self.input.channels as usize);
-            for (index, mean) in pixels.enumerate() {
+            for (index, mean) in flat_mut(&mut means).chunks_exact_mut(channels).enumerate() {
                 let (rows, columns) = self.window.clipped(self.input, index / width, index % width);
                 let share = 1.0 / (rows.len() * columns.len()) as f32;
-                for y in rows {
-                    for x in columns.clone() {
-                        let pixel = &flat(&map)[self.input.offset(y, x)..];
-                        simd::update(mean, pixel, |mean, value| *mean += share * value);
+                if columns.start == 0 {
+                    strip.fill(0.0);
+                    for y in rows {
+                        simd::update(
+                            &mut strip,
+                            &flat(&map)[self.input.offset(y, 0)..],
+                            |sum, value| *sum += value,
+                        );
                     }
+                }
+                for x in columns {
+                    mean.iter_mut()
+                        .zip(&strip[x * channels..])
+                        .for_each(|(mean, sum)| *mean += share * sum);
                 }
             }
         }

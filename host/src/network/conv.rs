@@ -1,12 +1,14 @@
-use ndarray::{Array1, Array2, ArrayView2};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
+use pulp::{Simd, WithSimd};
 use retinula_kernel::{Pooling, Shape};
 
 use super::{Affine, Curve, Patches};
 use crate::math::{flat, flat_mut, simd};
 use crate::{Error, Result};
 
-/// About how many values of patches and responses are held at a time.
-const CACHED_VALUES: usize = 1 << 16;
+/// The pooling blocks that are worked on together. With two vectors of filters, their sums fill
+/// twelve registers.
+const BLOCKS: usize = 6;
 
 /// Filters at every position, max-pooled, then `curve(response / range)`.
 #[derive(Clone)]
@@ -49,45 +51,14 @@ impl Conv {
         let gains: Vec<f32> = self.ranges.iter().map(|range| range.recip()).collect();
         let gains = gains.repeat(self.output.pixels());
         for row in flat_mut(&mut peaks).chunks_exact_mut(gains.len()) {
-            let curve = self.curve;
-            simd::update(row, &gains, move |peak, gain| *peak = curve.at(*peak * gain));
+            self.curve.apply(row, &gains);
         }
         peaks
     }
 
     /// The largest response of each channel in each block, with its bias.
     pub(super) fn peaks(&self, images: ArrayView2<f32>) -> Array2<f32> {
-        let (filters, area) = (self.affine.bias.len(), self.pooling.area());
-        let corners = self.corners();
-        let at_centre: Array1<f32> = self.affine.weights.dot(&self.affine.centre);
-        let (high_bias, low_bias) =
-            (&self.affine.bias - &at_centre, &self.affine.bias + &at_centre);
-        let blocks_at_once = (CACHED_VALUES / (area * (filters + self.patches.depth()))).max(16);
-
-        let mut peaks = Array2::zeros((images.nrows(), self.output.values()));
-        let (mut high, mut low) = (vec![0.0; filters], vec![0.0; filters]);
-        for (image, mut peaks) in images.rows().into_iter().zip(peaks.rows_mut()) {
-            let parts = flat_mut(&mut peaks).chunks_mut(blocks_at_once * self.ranges.len());
-            for (corners, peaks) in corners.chunks(blocks_at_once * area).zip(parts) {
-                let columns = self.patches.gather(flat(&image), corners, |value| value);
-                let responses = self.affine.linear_part(columns.t());
-                let blocks = flat(&responses).chunks_exact(area * filters);
-                for (block, peaks) in blocks.zip(peaks.chunks_exact_mut(self.ranges.len())) {
-                    extreme(block, &mut high, flat(&high_bias), 1.0);
-                    if self.signs() == 1 {
-                        peaks.copy_from_slice(&high);
-                        continue;
-                    }
-                    extreme(block, &mut low, flat(&low_bias), -1.0);
-                    for (pair, (&high, &low)) in
-                        peaks.as_chunks_mut().0.iter_mut().zip(high.iter().zip(&low))
-                    {
-                        *pair = [high, low];
-                    }
-                }
-            }
-        }
-        peaks
+        simd::dispatch(Peaks { conv: self, images })
     }
 
     /// Where each patch of an image starts, block by block.
@@ -106,20 +77,148 @@ impl Conv {
         };
         blocks.into_iter().map(corner).collect()
     }
+
+    /// The weights with one row a tap, padded to whole vectors.
+    fn taps<S: Simd>(&self) -> Vec<S::f32s> {
+        let mut weights = self.affine.weights.clone();
+        if self.patches.contrast_floor.is_some() {
+            // A filter that sums to zero takes the patch's mean out by itself.
+            weights -= &(weights.sum_axis(Axis(1)) / weights.ncols() as f32).insert_axis(Axis(1));
+        }
+        let vectors = weights.nrows().div_ceil(S::F32_LANES);
+        let mut taps = vec![pulp::bytemuck::Zeroable::zeroed(); vectors * weights.ncols()];
+        for (tap, weights) in taps.chunks_exact_mut(vectors).zip(weights.columns()) {
+            pulp::bytemuck::cast_slice_mut(tap)
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(to, from): (&mut f32, _)| *to = *from);
+        }
+        taps
+    }
 }
 
-/// For each filter, the largest of `sign` times its responses in a block, plus its bias.
-fn extreme(block: &[f32], peaks: &mut [f32], bias: &[f32], sign: f32) {
-    simd::vectorize(
-        #[inline(always)]
-        || {
-            peaks.fill(f32::MIN);
-            for responses in block.chunks_exact(peaks.len()) {
-                for ((peak, response), bias) in peaks.iter_mut().zip(responses).zip(bias) {
-                    let response = sign * response + bias;
-                    *peak = if response > *peak { response } else { *peak };
+struct Peaks<'a, 'i> {
+    conv: &'a Conv,
+    images: ArrayView2<'i, f32>,
+}
+
+impl WithSimd for Peaks<'_, '_> {
+    type Output = Array2<f32>;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Array2<f32> {
+        let Self { conv, images } = self;
+        let Affine { weights, centre, bias } = &conv.affine;
+        let at_centre: Array1<f32> = weights.dot(centre);
+        let (high_bias, low_bias) = ((bias - &at_centre).to_vec(), (bias + &at_centre).to_vec());
+        let (corners, taps, offsets) = (conv.corners(), conv.taps::<S>(), conv.patches.offsets());
+        let (area, channels, vectors) =
+            (conv.pooling.area(), conv.ranges.len(), taps.len() / offsets.len());
+        let span = offsets[offsets.len() - 1] + 1;
+
+        let mut peaks = Array2::zeros((images.nrows(), conv.output.values()));
+        let mut extremes = Extremes { highs: Vec::new(), lows: Vec::new(), vectors };
+        for (image, mut peaks) in images.rows().into_iter().zip(peaks.rows_mut()) {
+            let image = flat(&image);
+            let gains = conv.patches.gains(image, &corners);
+            for (group, peaks) in flat_mut(&mut peaks).chunks_mut(BLOCKS * channels).enumerate() {
+                extremes.reset(simd);
+                for place in 0..area {
+                    // Lanes past the last block repeat it, and their results are dropped.
+                    let mut tile = Tile {
+                        simd,
+                        patches: [image; BLOCKS],
+                        gains: [1.0; BLOCKS],
+                        taps: &taps,
+                        offsets: &offsets,
+                    };
+                    for lane in 0..BLOCKS {
+                        let patch =
+                            (group * BLOCKS + lane).min(conv.output.pixels() - 1) * area + place;
+                        tile.patches[lane] = &image[corners[patch]..][..span];
+                        tile.gains[lane] = gains.get(patch).copied().unwrap_or(1.0);
+                    }
+                    for first in (0..vectors - 1).step_by(2) {
+                        tile.respond::<2>(first, &mut extremes);
+                    }
+                    if vectors % 2 == 1 {
+                        tile.respond::<1>(vectors - 1, &mut extremes);
+                    }
+                }
+                for (lane, peaks) in peaks.chunks_exact_mut(channels).enumerate() {
+                    extremes.write(lane, &high_bias, &low_bias, peaks);
                 }
             }
-        },
-    );
+        }
+        peaks
+    }
+}
+
+/// The largest and smallest response so far, for each of `BLOCKS` rows of filters.
+struct Extremes<S: Simd> {
+    highs: Vec<S::f32s>,
+    lows: Vec<S::f32s>,
+    vectors: usize,
+}
+
+impl<S: Simd> Extremes<S> {
+    #[inline(always)]
+    fn reset(&mut self, simd: S) {
+        for (extremes, start) in [(&mut self.highs, f32::MIN), (&mut self.lows, f32::MAX)] {
+            extremes.clear();
+            extremes.resize(BLOCKS * self.vectors, simd.splat_f32s(start));
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, lane: usize, high_bias: &[f32], low_bias: &[f32], peaks: &mut [f32]) {
+        let highs: &[f32] = pulp::bytemuck::cast_slice(&self.highs[lane * self.vectors..]);
+        let lows: &[f32] = pulp::bytemuck::cast_slice(&self.lows[lane * self.vectors..]);
+        let highs = highs.iter().zip(high_bias).map(|(high, bias)| high + bias);
+        if peaks.len() == high_bias.len() {
+            for (peak, high) in peaks.iter_mut().zip(highs) {
+                *peak = high;
+            }
+        } else {
+            for ((pair, high), (low, bias)) in
+                peaks.as_chunks_mut().0.iter_mut().zip(highs).zip(lows.iter().zip(low_bias))
+            {
+                *pair = [high, bias - low];
+            }
+        }
+    }
+}
+
+/// One patch from each of `BLOCKS` blocks.
+struct Tile<'a, S: Simd> {
+    simd: S,
+    patches: [&'a [f32]; BLOCKS],
+    gains: [f32; BLOCKS],
+    taps: &'a [S::f32s],
+    offsets: &'a [usize],
+}
+
+impl<S: Simd> Tile<'_, S> {
+    /// Takes in the responses of `V` vectors of filters.
+    #[inline(always)]
+    fn respond<const V: usize>(&self, first: usize, extremes: &mut Extremes<S>) {
+        let simd = self.simd;
+        let mut sums = [[simd.splat_f32s(0.0); V]; BLOCKS];
+        for (tap, &offset) in self.taps.chunks_exact(extremes.vectors).zip(self.offsets) {
+            let weights = &tap[first..][..V];
+            for (sums, patch) in sums.iter_mut().zip(self.patches) {
+                let value = simd.splat_f32s(patch[offset]);
+                for (sum, &weights) in sums.iter_mut().zip(weights) {
+                    *sum = simd.mul_add_e_f32s(value, weights, *sum);
+                }
+            }
+        }
+        for (lane, (sums, gain)) in sums.into_iter().zip(self.gains).enumerate() {
+            for (sum, index) in sums.into_iter().zip(lane * extremes.vectors + first..) {
+                let response = simd.mul_f32s(sum, simd.splat_f32s(gain));
+                extremes.highs[index] = simd.max_f32s(extremes.highs[index], response);
+                extremes.lows[index] = simd.min_f32s(extremes.lows[index], response);
+            }
+        }
+    }
 }

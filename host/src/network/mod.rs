@@ -9,13 +9,13 @@ mod patches;
 
 pub use average::Average;
 pub use conv::Conv;
-use ndarray::{Array1, Array2, ArrayView2};
+use ndarray::{Array1, Array2};
 pub use patches::Patches;
 use retinula_kernel::Shape;
 
 use crate::data::Input;
 use crate::math::linalg::product;
-use crate::math::simd::logistic;
+use crate::math::simd::{self, logistic};
 
 /// A chain of stages.
 #[derive(Clone)]
@@ -144,11 +144,7 @@ impl Stage {
 
 impl Affine {
     fn apply(&self, rows: Array2<f32>) -> Array2<f32> {
-        self.linear_part((rows - &self.centre).view()) + &self.bias
-    }
-
-    fn linear_part(&self, rows: ArrayView2<f32>) -> Array2<f32> {
-        product(rows, self.weights.t())
+        product((rows - &self.centre).view(), self.weights.t()) + &self.bias
     }
 
     /// Moves the centre without changing the map.
@@ -166,6 +162,18 @@ impl Affine {
 }
 
 impl Curve {
+    /// Replaces each value with the function's value at its product with its gain.
+    fn apply(self, values: &mut [f32], gains: &[f32]) {
+        // With the choice outside the loops, they vectorize.
+        match self {
+            Self::Relu => simd::update(values, gains, |z, gain| *z = Self::Relu.at(*z * gain)),
+            Self::Root => simd::update(values, gains, |z, gain| *z = Self::Root.at(*z * gain)),
+            Self::Logistic => {
+                simd::update(values, gains, |z, gain| *z = Self::Logistic.at(*z * gain))
+            }
+        }
+    }
+
     /// The function's value.
     #[inline(always)]
     pub fn at(self, z: f32) -> f32 {

@@ -15,6 +15,8 @@ use crate::{Error, Result};
 
 /// About how many values of examples are prepared at a time, on all threads.
 const PREPARED_VALUES: usize = 1 << 19;
+/// For how many updates the error may swing before that counts as divergence.
+const SETTLING_UPDATES: usize = 50;
 
 /// The kind of an RBM's visible units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,11 +85,10 @@ pub fn train(
     if !session.tensors().has("weights") {
         initialize(schedule, examples, key.named("start"), session.tensors());
     }
-    // An RBM that reconstructs much worse than the mean does has blown up.
-    let worst_error = 1.5 * session.tensors().get("visible_variance", ())?[()] + 0.01;
+    let variance = session.tensors().get("visible_variance", ())?[()];
     let batches: Vec<_> =
         (0..count).step_by(schedule.batch).map(|i| i..count.min(i + schedule.batch)).collect();
-    let epochs = session.epochs_done()..schedule.epochs;
+    let epochs = session.errors().len() as u32..schedule.epochs;
     let bar = session.bar(epochs.len() * batches.len());
 
     for epoch in epochs {
@@ -112,8 +113,20 @@ pub fn train(
             bar.advance(group.len());
         }
         let error = (squared_error / (count * visible) as f64) as f32 * schedule.sigma.powi(2);
-        let is_settled = (epoch as usize + 1) * batches.len() >= 20;
-        if !rbm.is_finite() || error > worst_error * if is_settled { 1.0 } else { 100.0 } {
+        // A chain that mixes well reconstructs up to twice as badly as the mean does. Training has
+        // failed if it stays worse than that, or if the hidden units have stopped responding.
+        let recent = session.errors().iter().rev().take(SETTLING_UPDATES / batches.len());
+        let is_settled = (epoch as usize + 1) * batches.len() > SETTLING_UPDATES;
+        let is_wild = recent.chain([&error]).all(|&error| error > 2.5 * variance + 0.01);
+        let is_dead = || {
+            variance > 0.003
+                && error > 0.8 * variance
+                && rbm.stuck_share(&(examples.rows(0..count.min(256)) / schedule.sigma)) > 0.9
+        };
+        if !rbm.is_finite()
+            || error > 100.0 * variance + 1.0
+            || is_settled && (is_wild || is_dead())
+        {
             return Err(diverged);
         }
         bar.describe(format!("(epoch {}: error {error:.4})", epoch + 1));

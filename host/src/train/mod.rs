@@ -154,8 +154,9 @@ impl Session<'_> {
         &mut self.layer().tensors
     }
 
-    pub(crate) fn epochs_done(&mut self) -> u32 {
-        self.layer().errors.len() as u32
+    /// The reconstruction error of each finished epoch.
+    pub(crate) fn errors(&mut self) -> &[f32] {
+        &self.layer().errors
     }
 
     /// The root of this layer's random streams.

@@ -4,7 +4,7 @@
 //! split into blocks by their number alone, so the sums have one order on any number of threads.
 
 use faer::Accum;
-use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, concatenate, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, concatenate, s};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
@@ -102,7 +102,17 @@ impl Rbm {
         let passes =
             blocks.par_iter().enumerate().map(|(i, block)| block.up_and_down(data, key.at(i)));
         let (hidden, shares): (Vec<_>, Vec<_>) = passes.unzip();
-        let both = with_reconstruction(schedule.visible, data, &shares, &self.now.visible_bias);
+        let mut both = concatenate![Axis(0), *data, shares[0]];
+        let reconstruction = &mut flat_mut(&mut both)[data.len()..];
+        let bias = flat(&self.now.visible_bias);
+        let error = reconstruct(
+            schedule.visible,
+            flat(data),
+            reconstruction,
+            &shares[1..],
+            bias,
+            key.named("visible"),
+        );
         blocks
             .par_iter_mut()
             .zip(hidden)
@@ -113,7 +123,16 @@ impl Rbm {
         add_rows(velocity, data, rate);
         add_rows(velocity, reconstruction, -rate);
         advance(flat_mut(&mut self.now.visible_bias), velocity, schedule.momentum, 0.0);
-        simd::sum_pairs(flat(&data), flat(&reconstruction), |a, b| (a - b) * (a - b)).into()
+        error
+    }
+
+    /// The share of hidden units that are fully on for all of these rows, or fully off for all.
+    pub fn stuck_share(&self, rows: &Array2<f32>) -> f32 {
+        let inputs = product(rows.view(), self.now.weights.t()) + &self.now.hidden_bias;
+        let is_stuck = |inputs: &ArrayView1<f32>| {
+            inputs.iter().all(|&z| z > 9.0) || inputs.iter().all(|&z| z < -9.0)
+        };
+        inputs.columns().into_iter().filter(is_stuck).count() as f32 / inputs.ncols() as f32
     }
 }
 
@@ -149,12 +168,8 @@ impl Block<'_> {
     /// The units' probabilities, and what a sample of their states adds to the visible units' input.
     fn up_and_down(&self, data: &Array2<f32>, key: Key) -> (Array2<f32>, Array2<f32>) {
         let hidden = self.probabilities(data.view());
-        let mut draws = vec![0u32; hidden.len()];
-        key.stream().fill(&mut draws[..]);
         let mut states = hidden.clone();
-        simd::update(flat_mut(&mut states), &draws, |state, draw| {
-            *state = f32::from(((draw >> 8) as i32 as f32) < *state * (1 << 24) as f32);
-        });
+        sample(flat_mut(&mut states), key);
         (hidden, product(states.view(), self.weights.view()))
     }
 
@@ -187,27 +202,46 @@ impl Block<'_> {
     }
 }
 
-/// The data's rows, followed by the visible units' means given the blocks' shares.
-fn with_reconstruction(
+/// Takes `units` from the first block's share of their input to their new values: a sample if they
+/// are binary, and their mean if Gaussian. Gives the squared distance of the means from the data.
+fn reconstruct(
     visible: Visible,
-    data: &Array2<f32>,
+    data: &[f32],
+    units: &mut [f32],
     shares: &[Array2<f32>],
-    bias: &Array1<f32>,
-) -> Array2<f32> {
-    let mut both = concatenate![Axis(0), *data, shares[0]];
-    let rows = flat_mut(&mut both)[data.len()..].par_chunks_mut(bias.len());
-    rows.enumerate().with_min_len((1 << 14) / bias.len()).for_each(|(index, row)| {
-        for share in &shares[1..] {
-            simd::update(row, flat(&share.row(index)), |sum, share| *sum += share);
+    bias: &[f32],
+    key: Key,
+) -> f64 {
+    let length = (1usize << 13).next_multiple_of(bias.len());
+    let errors = units.par_chunks_mut(length).enumerate().map(|(part, units)| {
+        for share in shares {
+            simd::update(units, &flat(share)[part * length..], |sum, share| *sum += share);
         }
-        match visible {
-            Visible::Binary => {
-                simd::update(row, flat(bias), |sum, bias| *sum = logistic(*sum + bias))
+        for row in units.chunks_exact_mut(bias.len()) {
+            match visible {
+                Visible::Binary => {
+                    simd::update(row, bias, |sum, bias| *sum = logistic(*sum + bias))
+                }
+                Visible::Gaussian => simd::update(row, bias, |sum, bias| *sum += bias),
             }
-            Visible::Gaussian => simd::update(row, flat(bias), |sum, bias| *sum += bias),
         }
+        let error =
+            simd::sum_pairs(units, &data[part * length..][..units.len()], |a, b| (a - b) * (a - b));
+        if visible == Visible::Binary {
+            sample(units, key.at(part));
+        }
+        f64::from(error)
     });
-    both
+    errors.collect::<Vec<_>>().into_iter().sum()
+}
+
+/// Replaces probabilities with states drawn from them.
+fn sample(units: &mut [f32], key: Key) {
+    let mut draws = vec![0u16; units.len()];
+    key.stream().fill(&mut draws[..]);
+    simd::update(units, &draws, |unit, draw| {
+        *unit = f32::from(f32::from(draw) + 0.5 < *unit * 65536.0)
+    });
 }
 
 fn add_rows(sums: &mut [f32], rows: ArrayView2<f32>, factor: f32) {
@@ -229,4 +263,66 @@ fn advance(values: &mut [f32], velocity: &mut [f32], momentum: f32, decay: f32) 
             }
         },
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each block's states are drawn with that block's key; all else is the textbook rule.
+    #[test]
+    fn a_step_over_several_blocks_is_the_plain_rule() {
+        for visible in [Visible::Binary, Visible::Gaussian] {
+            let schedule = Schedule {
+                visible,
+                hidden: 300,
+                sigma: 1.0,
+                batch: 7,
+                epochs: 1,
+                learning_rate: 0.5,
+                momentum: 0.8,
+                weight_decay: 0.1,
+                sparsity: 0.2,
+            };
+            let (key, mut stream) = (Key::new(1), Key::new(2).stream());
+            let data = Array2::from_shape_simple_fn((7, 13), || stream.random::<f32>());
+            let mut rbm = Rbm::new(&schedule, &Array1::from_elem(13, 0.3), key);
+            rbm.now.weights *= 10.0;
+            rbm.velocity.weights.fill(0.01);
+
+            let Parameters { weights, hidden_bias, visible_bias } = &rbm.now;
+            let squash = |z: f32| 1.0 / (1.0 + (-z).exp());
+            let up = |rows: &Array2<f32>| (rows.dot(&weights.t()) + hidden_bias).mapv(squash);
+            let (hidden, mut states) = (up(&data), up(&data));
+            for (block, mut states) in states.axis_chunks_iter_mut(Axis(1), 80).enumerate() {
+                let mut drawn = states.as_standard_layout().into_owned();
+                sample(flat_mut(&mut drawn), key.at(block));
+                states.assign(&drawn);
+            }
+            let mut down = states.dot(weights) + visible_bias;
+            if visible == Visible::Binary {
+                down.mapv_inplace(squash);
+            }
+            let error = (&data - &down).pow2().sum();
+            if visible == Visible::Binary {
+                sample(flat_mut(&mut down), key.named("visible").at(0));
+            }
+            let again = up(&down);
+            let mean = |rows: Array2<f32>| rows.mean_axis(Axis(0)).unwrap();
+            let step = (hidden.t().dot(&data) - again.t().dot(&down)) * 0.5 / 7.0 + 0.01;
+            let weights = weights + &step;
+            let pull = (0.2 - mean(hidden.clone())) * SPARSITY_COST;
+            let hidden_bias = hidden_bias + (mean(hidden - again) + pull) * 0.5;
+            let visible_bias = visible_bias + mean(&data - down) * 0.5;
+
+            let found_error = rbm.step(&schedule, &data, key) as f32;
+            let differences = (&rbm.now.weights - &weights)
+                .into_iter()
+                .chain(&rbm.velocity.weights - step * 0.8 + weights * 0.05)
+                .chain(&rbm.now.hidden_bias - hidden_bias)
+                .chain(&rbm.now.visible_bias - visible_bias)
+                .chain([found_error / error - 1.0]);
+            assert!(differences.fold(0.0, |most, difference| difference.abs().max(most)) < 1e-4);
+        }
+    }
 }

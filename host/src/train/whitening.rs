@@ -4,6 +4,7 @@ use ndarray::{Array1, Array2, Axis, arr0};
 
 use crate::Result;
 use crate::math::linalg::{eigen, par_product, product};
+use crate::math::{flat, flat_mut, simd};
 use crate::network::Affine;
 use crate::tensors::Tensors;
 
@@ -56,18 +57,17 @@ impl Whitening {
         Self { mean, transform: Transform::Matrix(par_product(directions.t(), scaled.view())) }
     }
 
-    /// Whitens rows. The result is in row-major order.
+    /// Whitens rows that are in row-major order.
     pub fn apply(&self, mut rows: Array2<f32>) -> Array2<f32> {
+        let scale = if let Transform::Scale(scale) = self.transform { scale } else { 1.0 };
+        for row in flat_mut(&mut rows).chunks_exact_mut(self.mean.len()) {
+            simd::update(row, flat(&self.mean), move |value, mean| {
+                *value = (*value - mean) * scale
+            });
+        }
         match &self.transform {
-            Transform::Matrix(matrix) => product((rows - &self.mean).view(), matrix.view()),
-            &Transform::Scale(scale) => {
-                rows.zip_mut_with(&self.mean, |value, mean| *value = (*value - mean) * scale);
-                if rows.is_standard_layout() {
-                    rows
-                } else {
-                    rows.as_standard_layout().into_owned()
-                }
-            }
+            Transform::Matrix(matrix) => product(rows.view(), matrix.view()),
+            Transform::Scale(_) => rows,
         }
     }
 

@@ -82,10 +82,10 @@ impl<'a> Layer<'a> for Conv<'a> {
                     );
                 }
             }
-            for (lane, pixel) in (0..L).zip(output.chunks_exact_mut(channels)) {
+            for (lane, pixel) in output.chunks_exact_mut(channels).enumerate() {
                 tile.outlined(
                     #[inline(always)]
-                    || self.activation.apply(peaks.iter().map(|peaks| peaks[lane]), pixel),
+                    || self.activation.apply(peaks.iter().map(|peaks| peaks[lane % L]), pixel),
                 );
             }
         }

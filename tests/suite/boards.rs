@@ -1,0 +1,351 @@
+//! The firmware on the emulated boards, and `verify` against boards that misbehave.
+
+use std::io::{Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use retinula::rtn::Rtn;
+use retinula::verify::{self, BOARDS, Board, BoardError, Firmware, Target};
+use retinula::{Error, Shape};
+use retinula_kernel::protocol::Refusal;
+use serialport::{SerialPort, TTYPort};
+
+use crate::kernel::resealed;
+use crate::random_models::{Builder, edge_models, hard_images, random_model};
+use crate::reference;
+use crate::support::{Folder, assert_mentions, noise, repository};
+
+#[path = "../../benches/chip_cases.rs"]
+mod chip_cases;
+
+const SHAPE: Shape = Shape::new(20, 20, 1);
+
+fn board(name: &str) -> &'static Board {
+    Board::find(name).unwrap()
+}
+
+/// Models with the same seed differ only in their second layer, and only if `units` does.
+fn model(units: u32) -> Rtn {
+    Builder::new(SHAPE, 0).conv(4, 2, [3, 3, 1], [2, 2], 100).dense(units).linear(3).build()
+}
+
+/// With `model.rtn` and `images.npy`.
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.write("model.rtn", model(10).bytes());
+    folder.save("images.npy", noise(6, SHAPE, 0));
+    folder
+}
+
+/// The host's own outputs are compared with the reference on the same models and images.
+fn assert_board_matches_host(name: &str) {
+    for rtn in (0..30).map(random_model).chain(edge_models()) {
+        let target = Target::Emulated { board: board(name), image: None };
+        let report = verify::verify(&rtn, &hard_images(rtn.model().input()), target, None).unwrap();
+        assert_eq!((report.images, report.mismatches, &*report.board), (8, 0, name));
+        assert!((200..1024).contains(&report.stack_bytes), "{} bytes of stack", report.stack_bytes);
+        let macs: u64 = rtn.model().layers().map(|layer| layer.macs).sum();
+        assert!(report.instructions.unwrap() > macs / 2);
+    }
+}
+
+#[test]
+fn cortex_m0_matches_the_host() {
+    assert_board_matches_host("qemu-m0");
+}
+
+#[test]
+fn cortex_m4_matches_the_host() {
+    assert_board_matches_host("qemu-m4");
+}
+
+#[test]
+fn cortex_m55_matches_the_host() {
+    assert_board_matches_host("qemu-m55");
+}
+
+#[test]
+fn risc_v_matches_the_host() {
+    assert_board_matches_host("qemu-rv32");
+}
+
+#[test]
+fn cortex_m4_takes_fewer_instructions_than_cmsis_nn() {
+    for case in &chip_cases::CASES {
+        let count = case.instructions(board("qemu-m4")).unwrap();
+        assert!(count < case.cmsis_nn[1], "{}: {count}", case.name);
+    }
+}
+
+#[test]
+fn the_default_model_fits_and_verifies_on_every_board() {
+    let folder = Folder::with_figures();
+    folder.run("train train.npy -o model");
+    folder.run("fit model train.npy --labels train.txt -o model");
+    folder.run("export model -o model.rtn");
+    for board in BOARDS {
+        let output = folder
+            .command(&format!("verify model.rtn test.npy --limit 5 --json --board {}", board.name))
+            .output()
+            .unwrap();
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(output.status.success());
+        assert_eq!([&report["images"], &report["mismatches"]], [5, 0]);
+        assert!(
+            report["instructions"].as_u64() > Some(100_000)
+                && report["stack_bytes"].as_u64() > Some(0)
+        );
+        assert_mentions(
+            &String::from_utf8_lossy(&output.stderr),
+            &["board: INFO self-test passed"],
+        );
+    }
+}
+
+#[test]
+fn a_board_with_another_model_fails_at_the_first_image_layer_and_index_that_differ() {
+    // One weight of the head differs. It meets a feature that black images leave at 0.
+    let weights = |last: i8| {
+        let mut rows = vec![vec![1; SHAPE.values()]; 6];
+        rows[4][399] = last;
+        let words = [
+            6,
+            1f32.to_bits(),
+            0,
+            1 << 28,
+            0,
+            1 << 28,
+            0,
+            1 << 28,
+            0,
+            1 << 28,
+            0,
+            1 << 28,
+            0,
+            1 << 28,
+        ];
+        let body = [
+            zerocopy::IntoBytes::as_bytes(&words[..]),
+            zerocopy::IntoBytes::as_bytes(&retinula::quantize::pack(&rows)[..]),
+        ]
+        .concat();
+        let names: Vec<String> = (0..6).map(|class| class.to_string()).collect();
+        retinula::export::assemble(
+            crate::support::input(SHAPE),
+            &names,
+            [("linear", retinula::quantize::Record { kind: 4, body })],
+        )
+        .unwrap()
+    };
+    let mut images = noise(5, SHAPE, 0);
+    images.bytes.column_mut(399).assign(&ndarray::arr1(&[0, 0, 3, 0, 3]));
+    let folder = Folder::new();
+    folder.save("images.npy", images);
+    folder.write("ours.rtn", weights(1).bytes());
+    folder.write("theirs.rtn", weights(2).bytes());
+    folder.run("firmware theirs.rtn --board qemu-m4 -o theirs.hex");
+
+    let command = "verify ours.rtn images.npy --board qemu-m4 --image theirs.hex --json";
+    let output = folder.fails(command, &["different model", "image 2, layer 0 (linear), index 16"]);
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!([&report["images"], &report["mismatches"]], [5, 2]);
+}
+
+#[test]
+fn a_mismatch_in_an_inner_layer_is_placed_where_the_reference_places_it() {
+    let (ours, theirs, images) = (model(300), model(299), noise(2, SHAPE, 0));
+    let image = Firmware::build(board("qemu-rv32")).unwrap().image(&theirs).unwrap();
+    let target = Target::Emulated { board: board("qemu-rv32"), image: Some(image.as_bytes()) };
+    let found = verify::verify(&ours, &images, target, None).unwrap().first_mismatch.unwrap();
+
+    let [host, board] = [&ours, &theirs]
+        .map(|rtn| reference::run(rtn.bytes(), images.bytes.row(0).as_slice().unwrap()));
+    let index = (0..300).find(|&index| host[1].get(index) != board[1].get(index)).unwrap();
+    assert_eq!(host[0], board[0]);
+    assert_eq!((found.image, found.layer, found.kind, found.index), (0, 1, "dense", index));
+    assert_eq!(
+        (found.host, found.board),
+        (host[1].get(index).copied(), board[1].get(index).copied())
+    );
+}
+
+#[test]
+fn a_board_whose_model_takes_other_images_says_so() {
+    let folder = folder();
+    folder.write("other.rtn", Builder::new(Shape::new(4, 4, 1), 0).dense(2).build().bytes());
+    folder.run("firmware other.rtn --board qemu-m0 -o other.hex");
+    folder.fails(
+        "verify model.rtn images.npy --board qemu-m0 --image other.hex",
+        &["different model", "4x4x1"],
+    );
+}
+
+#[test]
+fn a_board_refuses_a_model_that_fails_its_self_test() {
+    let rtn = Rtn::new(resealed(&model(10), |file| file[48] ^= 1)).unwrap();
+    let result = verify::verify(
+        &rtn,
+        &noise(1, SHAPE, 0),
+        Target::Emulated { board: board("qemu-m0"), image: None },
+        None,
+    );
+    let failed = Refusal::Model(retinula_kernel::Error::SelfTest);
+    assert!(matches!(result, Err(Error::Board(BoardError::Refused(refusal))) if refusal == failed));
+}
+
+#[test]
+fn a_model_too_large_for_the_board_is_refused_with_the_sizes() {
+    let folder = folder();
+    folder.write("flash.rtn", Builder::new(SHAPE, 0).dense(700).build().bytes());
+    folder
+        .write("ram.rtn", Builder::new(SHAPE, 0).conv(50, 1, [3, 3, 1], [1, 1], 0).build().bytes());
+    folder.fails(
+        "verify flash.rtn images.npy --board qemu-m0",
+        &["too large for qemu-m0", "bytes of flash"],
+    );
+    folder.fails(
+        "verify ram.rtn images.npy --board qemu-m0",
+        &["too large for qemu-m0", "bytes of RAM"],
+    );
+    assert_eq!(folder.json("verify ram.rtn images.npy --board qemu-m4")["mismatches"], 0);
+}
+
+#[test]
+fn a_model_that_fills_the_micro_bit_to_the_last_bytes_runs() {
+    let firmware = Firmware::build(board("qemu-m0")).unwrap();
+    let sized = |width| {
+        Builder::new(Shape::new(1, width, 1), 0)
+            .conv(2, 1, [1, 3, 1], [1, 1], 7)
+            .average([1, 9, 9])
+            .linear(2)
+            .build()
+    };
+    let widths: Vec<u32> = (100..8000).collect();
+    let rtn =
+        sized(widths[widths.partition_point(|&width| firmware.spare(&sized(width)).is_ok()) - 1]);
+    assert!(firmware.spare(&rtn).unwrap().1 < 8);
+    let target = Target::Emulated { board: board("qemu-m0"), image: None };
+    assert_eq!(
+        verify::verify(&rtn, &noise(2, rtn.model().input(), 0), target, None).unwrap().mismatches,
+        0
+    );
+}
+
+#[test]
+fn a_board_that_hangs_or_never_starts_is_an_error() {
+    let folder = folder();
+    // A stack pointer, a reset vector, and a branch to itself.
+    folder.write("hang.hex", ":0A0000000040002009000000FEE7A8\n:00000001FF\n");
+    let start = Instant::now();
+    folder.fails(
+        "verify model.rtn images.npy --board qemu-m0 --image hang.hex --timeout 1",
+        &["did not answer within 1s", "hangs"],
+    );
+    assert!(start.elapsed() < Duration::from_secs(9));
+    folder.fails("verify model.rtn images.npy --board qemu-m0 --image model.rtn", &["QEMU quit"]);
+    folder.fails(
+        "verify model.rtn images.npy --port no-such-port",
+        &["cannot open the serial port no-such-port"],
+    );
+}
+
+/// A micro:bit under QEMU with no instruction counting, behind a pseudo-terminal.
+struct Wired {
+    qemu: Child,
+    terminal: TTYPort,
+}
+
+impl Wired {
+    /// `meddle` sees each byte with its place in its direction, and may change or drop it.
+    fn new(folder: &Folder, meddle: fn(usize, u8) -> Option<u8>) -> Self {
+        folder.run("firmware model.rtn --board microbit -o microbit.hex");
+        let mut qemu = Command::new("qemu-system-arm");
+        qemu.args("-M microbit -display none -monitor none -serial stdio -device loader,file=microbit.hex".split(' '));
+        let mut qemu = qemu
+            .current_dir(folder.path(""))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (mut wire, terminal) = TTYPort::pair().unwrap();
+        wire.set_timeout(Duration::from_secs(120)).unwrap();
+        relay(qemu.stdout.take().unwrap(), wire.try_clone_native().unwrap(), meddle);
+        relay(wire, qemu.stdin.take().unwrap(), meddle);
+        Self { qemu, terminal }
+    }
+
+    fn verify(&self) -> String {
+        format!("verify model.rtn images.npy --timeout 2 --port {}", self.terminal.name().unwrap())
+    }
+}
+
+impl Drop for Wired {
+    fn drop(&mut self) {
+        self.qemu.kill().unwrap();
+        self.qemu.wait().unwrap();
+    }
+}
+
+fn relay(
+    from: impl Read + Send + 'static,
+    mut to: impl Write + Send + 'static,
+    meddle: fn(usize, u8) -> Option<u8>,
+) {
+    std::thread::spawn(move || {
+        let bytes = std::io::BufReader::new(from).bytes().map_while(Result::ok);
+        bytes
+            .enumerate()
+            .filter_map(|(place, byte)| meddle(place, byte))
+            .try_for_each(|byte| to.write_all(&[byte]))
+    });
+}
+
+#[test]
+fn the_micro_bit_image_verifies_over_a_serial_port_again_and_again() {
+    let folder = folder();
+    let board = Wired::new(&folder, |_, byte| Some(byte));
+    for _ in 0..2 {
+        let report = folder.json(&board.verify());
+        assert_eq!([&report["images"], &report["mismatches"]], [6, 0]);
+        assert!(report["instructions"].is_null() && report["ticks"].is_u64(), "{report}");
+    }
+    folder.write("model.rtn", model(11).bytes());
+    folder.fails(&board.verify(), &["image 0, layer 1 (dense)"]);
+}
+
+#[test]
+fn damaged_and_lost_bytes_on_the_line_are_sent_again() {
+    let folder = folder();
+    let board = Wired::new(&folder, |place, byte| match place {
+        _ if byte == 0 => Some(0),
+        150 | 900 | 901 => Some(!byte),
+        260 | 1700 => None,
+        _ => Some(byte),
+    });
+    assert_eq!(folder.json(&board.verify())["mismatches"], 0);
+}
+
+#[test]
+fn a_board_that_falls_silent_midway_is_an_error() {
+    let folder = folder();
+    let board = Wired::new(&folder, |place, byte| (place < 1200).then_some(byte));
+    folder.fails(&board.verify(), &["did not answer within 2s"]);
+}
+
+#[test]
+fn the_host_s_build_fetches_every_crate_of_the_firmware_so_that_verify_works_offline() {
+    let packages = |lock: &str| {
+        let lock: toml::Table = std::fs::read_to_string(repository(lock)).unwrap().parse().unwrap();
+        let published = lock["package"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|package| package.get("source").is_some());
+        published
+            .map(|package| format!("{} {}", package["name"], package["version"]))
+            .collect::<Vec<_>>()
+    };
+    let (host, mut firmware) = (packages("Cargo.lock"), packages("firmware/Cargo.lock"));
+    firmware.retain(|package| !host.contains(package));
+    assert_eq!(firmware, [""; 0]);
+}

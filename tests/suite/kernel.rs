@@ -1,0 +1,305 @@
+//! The kernel on the host, against the plain reference and against bad files and buffers.
+
+use rand::RngExt;
+use retinula::Shape;
+use retinula::rtn::{Aligned, Rtn};
+use retinula_kernel::protocol::{self, MAX_FRAME, Receiver, Request};
+use retinula_kernel::{Error, Model, resize};
+
+use crate::random_models::{Builder, edge_models, hard_images, random_model};
+use crate::reference;
+use crate::support::{noise, stream};
+
+/// The stated scratch size takes the portable tiles, and the fastest one this CPU's widest.
+fn assert_matches_reference(rtn: &Rtn) {
+    let model = rtn.model();
+    for (image, pixels) in hard_images(model.input()).bytes.outer_iter().enumerate() {
+        let pixels = pixels.as_slice().unwrap();
+        let expected = reference::run(rtn.bytes(), pixels);
+        for length in [model.scratch_bytes(), model.fastest_scratch_bytes()] {
+            let (mut scratch, mut found) = (vec![0xAA; image % 4 + length], Vec::new());
+            let output = model
+                .trace(pixels, &mut scratch[image % 4..], &mut |bytes| found.push(bytes.to_vec()));
+            assert_eq!(output.unwrap().bytes(), expected.last().unwrap());
+            assert_eq!(found, expected, "image {image}, {:?}", model.layers().collect::<Vec<_>>());
+        }
+    }
+}
+
+#[test]
+fn random_models_match_the_reference_in_scratch_at_any_address() {
+    (0..400).map(random_model).chain(edge_models()).for_each(|rtn| assert_matches_reference(&rtn));
+}
+
+#[test]
+fn random_models_give_varied_outputs_so_that_the_comparison_means_something() {
+    let is_varied = |seed: &u64| {
+        let rtn = random_model(*seed);
+        let images = hard_images(rtn.model().input()).bytes;
+        let [a, b] = [5, 6].map(|image| rtn.trace(images.row(image).as_slice().unwrap()).unwrap());
+        a.last() != b.last()
+    };
+    assert!((0..100).filter(is_varied).count() >= 60);
+}
+
+#[test]
+fn counts_around_256_and_a_thousand_classes_work() {
+    for count in [255, 256, 257] {
+        let model = || Builder::new(Shape::new(5, 5, 1), count.into());
+        assert_matches_reference(
+            &model().conv(count, 2, [3, 3, 1], [1, 1], 9).average([2, 2, 1]).build(),
+        );
+        assert_matches_reference(&model().dense(count).linear(1001).build());
+    }
+}
+
+#[test]
+fn the_largest_patch_with_extreme_weights_does_not_overflow_and_one_more_is_refused() {
+    let model = |width, floor| {
+        Builder::new(Shape::new(1, width + 1, 1), 3).conv(5, 2, [1, width, 1], [1, 2], floor)
+    };
+    assert_matches_reference(&model(65_536, 0).build());
+    assert_matches_reference(&model(65_536, 1).build());
+    assert!(matches!(
+        model(65_537, 0).try_build(),
+        Err(retinula::Error::Kernel(Error::BadLayer { index: 0 }))
+    ));
+}
+
+#[test]
+fn sixteen_layers_work_and_seventeen_are_refused() {
+    let stack =
+        |count| (0..count).fold(Builder::new(Shape::new(1, 9, 1), 0), |model, _| model.dense(9));
+    assert_matches_reference(&stack(16).build());
+    assert!(matches!(stack(17).try_build(), Err(retinula::Error::Kernel(Error::TooManyLayers))));
+}
+
+#[test]
+fn wrong_buffer_sizes_and_addresses_are_errors_that_state_the_need() {
+    let rtn = Builder::new(Shape::new(4, 4, 1), 0).dense(3).build();
+    let (model, needed) = (rtn.model(), rtn.model().scratch_bytes() as u32);
+    let mut scratch = vec![0; needed as usize];
+    assert_eq!(retinula_kernel::scratch_bytes(rtn.bytes()), scratch.len());
+    assert_eq!(
+        model.run(&[0; 16], &mut scratch[1..]).err(),
+        Some(Error::ScratchSize { needed, found: needed - 1 })
+    );
+    assert_eq!(
+        model.run(&[0; 15], &mut scratch).err(),
+        Some(Error::ImageSize { expected: 16, found: 15 })
+    );
+    let shifted = Aligned::new(&[&[0], rtn.bytes()].concat());
+    assert_eq!(Model::open(&shifted[1..]).err(), Some(Error::Misaligned));
+}
+
+/// The file after `change`, with a valid checksum.
+pub fn resealed(rtn: &Rtn, change: impl FnOnce(&mut [u8])) -> Aligned {
+    let mut file = Aligned::new(rtn.bytes());
+    change(&mut file);
+    let checksum = crc32fast::hash(&file[8..]);
+    file[4..8].copy_from_slice(&checksum.to_le_bytes());
+    file
+}
+
+#[test]
+fn an_unknown_version_flag_or_layer_kind_is_refused_despite_a_valid_checksum() {
+    let rtn = Builder::new(Shape::new(4, 4, 1), 0).dense(3).build();
+    let first_layer = rtn.bytes().len() - rtn.model().layers().next().unwrap().flash_bytes;
+    let cases = [
+        (8, Error::UnknownVersion(9)),
+        (10, Error::UnknownFlags(9)),
+        (16, Error::BadHeader),
+        (first_layer, Error::UnknownLayer { index: 0, kind: 9 }),
+    ];
+    for (offset, error) in cases {
+        assert_eq!(Model::open(&resealed(&rtn, |file| file[offset] = 9)).err(), Some(error));
+    }
+}
+
+#[test]
+fn every_truncation_and_every_flipped_byte_is_refused() {
+    let rtn = random_model(1);
+    for index in 0..rtn.bytes().len() {
+        let mut file = Aligned::new(rtn.bytes());
+        assert!(Model::open(&file[..index]).is_err());
+        file[index] ^= 0x10;
+        assert!(Model::open(&file).is_err());
+    }
+}
+
+#[test]
+fn a_damaged_file_with_a_valid_checksum_is_refused_or_runs() {
+    let (mut stream, mut opened) = (stream(0), 0);
+    for rtn in (0..60).map(random_model) {
+        let mut starts = vec![
+            rtn.bytes().len() - rtn.model().layers().map(|layer| layer.flash_bytes).sum::<usize>(),
+        ];
+        rtn.model()
+            .layers()
+            .for_each(|layer| starts.push(starts[starts.len() - 1] + layer.flash_bytes));
+        *starts.last_mut().unwrap() = 8;
+        for _ in 0..500 {
+            let mut file = resealed(&rtn, |file| {
+                let at = (starts[stream.random_range(0..starts.len())]
+                    + 4 * stream.random_range(0..16))
+                .min(file.len() - 4);
+                let old = u32::from_le_bytes(file[at..][..4].try_into().unwrap());
+                let choices = [
+                    0,
+                    1,
+                    2,
+                    old.wrapping_add(1),
+                    old.wrapping_sub(1),
+                    1 << 31,
+                    u32::MAX,
+                    stream.random(),
+                ];
+                file[at..][..4].copy_from_slice(&choices[stream.random_range(0..8)].to_le_bytes());
+            });
+            if let Ok(needed) = retinula_kernel::required_scratch(&file) {
+                file[16..20].copy_from_slice(&(needed as u32).to_le_bytes());
+                let checksum = crc32fast::hash(&file[8..]);
+                file[4..8].copy_from_slice(&checksum.to_le_bytes());
+            }
+            let Ok(model) = Model::open(&file) else { continue };
+            let (pixels, mut scratch) =
+                (vec![255; model.input().values()], vec![0; model.scratch_bytes()]);
+            let output = model.run(&pixels, &mut scratch).unwrap();
+            assert!((0.0..=1.0).contains(&output.confidence(0)));
+            opened += 1;
+        }
+    }
+    assert!(opened > 5000, "only {opened} files got as far as running");
+}
+
+#[test]
+fn the_self_test_notices_changed_weights() {
+    let rtn = Builder::new(Shape::new(4, 4, 1), 0).linear(4).build();
+    let test = |file: &[u8]| Model::open(file).unwrap().self_test(&mut [0; 16], &mut [0; 200]);
+    assert_eq!(test(rtn.bytes()), Ok(()));
+    assert_eq!(
+        test(&resealed(&rtn, |file| *file.last_mut().unwrap() ^= 0x40)),
+        Err(Error::SelfTest)
+    );
+}
+
+#[test]
+fn classes_are_ranked_and_weighed_as_their_scores_say() {
+    let rtn = Builder::new(Shape::new(6, 6, 1), 0).linear(9).build();
+    let mut scratch = [0; 300];
+    for pixels in noise(50, rtn.model().input(), 0).bytes.outer_iter() {
+        let output = rtn.model().run(pixels.as_slice().unwrap(), &mut scratch).unwrap();
+        let mut ranked: Vec<usize> = (0..9).collect();
+        ranked.sort_by_key(|&class| -output.scores()[class]);
+        assert_eq!(
+            (output.class(), &output.top::<4>()[..], &output.top::<12>()[..]),
+            (Some(ranked[0]), &ranked[..4], &ranked[..])
+        );
+
+        let weights: Vec<f64> =
+            output.scores().iter().map(|&score| (0.01 * f64::from(score)).exp()).collect();
+        for (class, weight) in weights.iter().enumerate() {
+            let expected = (weight / weights.iter().sum::<f64>()) as f32;
+            assert!((output.confidence(class) - expected).abs() < 1e-6);
+            assert!((output.rough_confidence(class) - expected).abs() < 0.01);
+        }
+    }
+}
+
+#[test]
+fn sampled_states_are_on_as_often_as_their_bytes_say() {
+    let rtn = Builder::new(Shape::new(6, 6, 1), 0).dense(40).build();
+    let mut scratch = [0; 400];
+    let output = rtn.model().run(&[100; 36], &mut scratch).unwrap();
+    let (mut stream, mut counts) = (stream(0), [0; 40]);
+    for _ in 0..25_500 {
+        counts
+            .iter_mut()
+            .zip(output.sample(&mut stream))
+            .for_each(|(count, is_on)| *count += i32::from(is_on));
+    }
+    for (count, &byte) in counts.into_iter().zip(output.bytes()) {
+        let slack = if byte % 255 == 0 { 0 } else { 330 };
+        assert!((count - 100 * i32::from(byte)).abs() <= slack, "{count} for {byte}");
+    }
+}
+
+#[test]
+fn resizing_is_the_mean_of_a_finely_divided_picture() {
+    let mut stream = stream(0);
+    for seed in 0..200 {
+        let [from, to] =
+            [0; 2].map(|_| Shape::new(stream.random_range(1..12), stream.random_range(1..12), 3));
+        let (source, mut found) = (noise(1, from, seed).bytes, vec![0; to.values()]);
+        resize(source.as_slice().unwrap(), from, &mut found, to).unwrap();
+        let [rows, columns, new_rows, new_columns] =
+            [from.height, from.width, to.height, to.width].map(|side| side as usize);
+        for (y, x, channel) in ndarray::indices((new_rows, new_columns, 3)) {
+            let fine = ndarray::indices((rows, columns)).into_iter();
+            let at = |(i, j)| {
+                f64::from(
+                    source[[
+                        0,
+                        from.offset((y * rows + i) / new_rows, (x * columns + j) / new_columns)
+                            + channel,
+                    ]],
+                )
+            };
+            assert_eq!(
+                found[to.offset(y, x) + channel],
+                (fine.map(at).sum::<f64>() / from.pixels() as f64).round() as u8
+            );
+        }
+    }
+}
+
+#[test]
+fn a_fine_checkerboard_shrinks_to_grey_and_colour_turns_to_luma() {
+    for from in [Shape::new(96, 96, 1), Shape::new(97, 61, 3)] {
+        let mut grey = [0; 32 * 32];
+        resize(
+            hard_images(from).bytes.row(2).as_slice().unwrap(),
+            from,
+            &mut grey,
+            Shape::new(32, 32, 1),
+        )
+        .unwrap();
+        assert!(grey.iter().all(|value| (100..156).contains(value)));
+    }
+    let mut grey = [0; 2];
+    resize(&[255, 0, 0, 255, 255, 255], Shape::new(1, 2, 3), &mut grey, Shape::new(1, 2, 1))
+        .unwrap();
+    assert_eq!(grey, [77, 255]);
+    assert_eq!(
+        resize(&[0; 2], Shape::new(1, 1, 2), &mut grey, Shape::new(1, 2, 1)),
+        Err(Error::ResizeShapes)
+    );
+}
+
+fn received(stream: &[u8]) -> Vec<Option<String>> {
+    let mut receiver = Receiver::default();
+    let decode = |&byte| {
+        receiver
+            .push(byte)
+            .then(|| receiver.decode::<Request>().map(|request| format!("{request:?}")))
+    };
+    stream.iter().filter_map(decode).collect()
+}
+
+#[test]
+fn a_frame_has_the_documented_bytes_and_any_damage_to_it_is_noticed() {
+    let request = Request::Pixels { offset: 300, bytes: &[7, 0, 9] };
+    let frame = protocol::encode(&request, &mut [0; MAX_FRAME]).unwrap().to_vec();
+    let [a, b, c, d] = crc32fast::hash(&[2, 0xAC, 2, 3, 7, 0, 9]).to_le_bytes();
+    assert_eq!(frame, [6, 2, 0xAC, 2, 3, 7, 6, 9, a, b, c, d, 0]);
+
+    let whole = Some(format!("{request:?}"));
+    for bit in 0..8 * (frame.len() - 1) {
+        let mut damaged = frame.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        let mut heard = received(&[damaged, frame.clone()].concat());
+        assert_eq!(heard.pop().unwrap(), whole);
+        assert!(!heard.is_empty() && heard.iter().all(Option::is_none));
+    }
+    assert_eq!(received(&[&[1; 1000][..], &[0], &frame].concat()), [None, whole]);
+}

@@ -1,0 +1,188 @@
+//! Integer models of random shapes with random or extreme weights, and hard images for them.
+
+use ndarray::Array2;
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use retinula::Shape;
+use retinula::data::Images;
+use retinula::export::assemble;
+use retinula::quantize::{Record, pack};
+use retinula::rtn::Rtn;
+use zerocopy::IntoBytes;
+
+use crate::support::{Stream, input, noise, stream};
+
+/// Builds a model a layer at a time.
+pub struct Builder {
+    stream: Stream,
+    input: Shape,
+    shape: Shape,
+    records: Vec<Record>,
+    classes: Vec<String>,
+    /// Whether rows are all 127, all -127, or a mix of the two.
+    pub extreme: bool,
+}
+
+impl Builder {
+    pub fn new(input: Shape, seed: u64) -> Self {
+        Self {
+            stream: stream(seed),
+            input,
+            shape: input,
+            records: vec![],
+            classes: vec![],
+            extreme: seed % 4 == 3,
+        }
+    }
+
+    pub fn dense(mut self, units: u32) -> Self {
+        let table = self.table();
+        let depth = self.shape.values();
+        self.push(1, &[units, table.len() as u32], [units, 1], &table, depth);
+        Self { shape: Shape::new(1, 1, units), ..self }
+    }
+
+    pub fn conv(
+        mut self,
+        filters: u32,
+        signs: u32,
+        [height, width, stride]: [u32; 3],
+        pool: [u32; 2],
+        floor: u32,
+    ) -> Self {
+        let table = self.table();
+        let words =
+            [filters, signs, height, width, stride, pool[0], pool[1], floor, table.len() as u32];
+        self.push(
+            2,
+            &words,
+            [filters, signs],
+            &table,
+            (height * width * self.shape.channels) as usize,
+        );
+        let rows = ((self.shape.height - height) / stride + 1) / pool[0];
+        let columns = ((self.shape.width - width) / stride + 1) / pool[1];
+        Self { shape: Shape::new(rows, columns, filters * signs), ..self }
+    }
+
+    pub fn average(mut self, window @ [height, width, stride]: [u32; 3]) -> Self {
+        self.records.push(Record { kind: 3, body: window.as_bytes().to_vec() });
+        let [rows, columns] = [self.shape.height - height, self.shape.width - width]
+            .map(|room| room.div_ceil(stride) + 1);
+        Self { shape: Shape::new(rows, columns, self.shape.channels), ..self }
+    }
+
+    pub fn linear(mut self, classes: u32) -> Self {
+        self.push(4, &[classes, 0.01f32.to_bits()], [classes, 1], &[], self.shape.values());
+        Self { classes: (0..classes).map(|class| format!("class {class}")).collect(), ..self }
+    }
+
+    pub fn try_build(self) -> retinula::Result<Rtn> {
+        assemble(
+            input(self.input),
+            &self.classes,
+            self.records.into_iter().map(|record| ("test", record)),
+        )
+    }
+
+    pub fn build(self) -> Rtn {
+        self.try_build().unwrap()
+    }
+
+    fn table(&mut self) -> Vec<u8> {
+        (0..if self.stream.random() { 1024 } else { 0 }).map(|_| self.stream.random()).collect()
+    }
+
+    fn push(
+        &mut self,
+        kind: u32,
+        words: &[u32],
+        [rows, signs]: [u32; 2],
+        table: &[u8],
+        depth: usize,
+    ) {
+        let (stream, extreme) = (&mut self.stream, self.extreme);
+        let mut weight = |row: u32| match (extreme, row % 5) {
+            (false, _) => stream.random_range(-127..=127),
+            (true, 0 | 1) => 127,
+            (true, 2 | 3) => -127,
+            (true, _) => *[-127, 127].choose(stream).unwrap(),
+        };
+        let weights: Vec<Vec<i8>> =
+            (0..rows).map(|row| (0..depth).map(|_| weight(row)).collect()).collect();
+        // Typical sums land on a few hundred levels, so that clamping hides little.
+        let typical =
+            if extreme { 32_000.0 * depth as f64 } else { 20_000.0 * (depth as f64).sqrt() };
+        let rescale = |_| {
+            [
+                stream.random_range(0.0..typical.min(1e8)),
+                stream.random_range(50.0..200.0) / typical * f64::from(1 << 28),
+            ]
+        };
+        let rescales: Vec<[i32; 2]> =
+            (0..rows * signs).map(rescale).map(|pair| pair.map(|value| value as i32)).collect();
+        let body =
+            [words.as_bytes(), rescales.as_bytes(), table, pack(&weights).as_bytes()].concat();
+        self.records.push(Record { kind, body });
+    }
+
+    fn up_to(&mut self, most: u32) -> u32 {
+        self.stream.random_range(1..=most)
+    }
+}
+
+/// A stack of up to five layers.
+pub fn random_model(seed: u64) -> Rtn {
+    let mut stream = stream(!seed);
+    let channels = *[1, 1, 2, 3, 13].choose(&mut stream).unwrap();
+    let mut model = Builder::new(
+        Shape::new(stream.random_range(1..=14), stream.random_range(1..=16), channels),
+        seed,
+    );
+    for _ in 0..stream.random_range(0..=2) {
+        let Shape { height, width, .. } = model.shape;
+        let window = [model.up_to(height.min(7)), model.up_to(width.min(7)), model.up_to(2)];
+        let pool = [(height - window[0]) / window[2] + 1, (width - window[1]) / window[2] + 1]
+            .map(|positions| model.up_to(positions.min(3)));
+        let floor = *[0, 0, 1, 300, u32::MAX].choose(&mut stream).unwrap();
+        model =
+            model.conv(stream.random_range(1..=9), stream.random_range(1..=2), window, pool, floor);
+        if stream.random() {
+            let (height, width) = (model.up_to(model.shape.height), model.up_to(model.shape.width));
+            model = model.average([height, width, stream.random_range(1..=height.min(width))]);
+        }
+    }
+    if model.records.is_empty() || stream.random() {
+        model = model.dense(stream.random_range(1..=35));
+    }
+    if stream.random() { model.linear(stream.random_range(1..=11)).build() } else { model.build() }
+}
+
+/// Black, white, a checkerboard, a ramp, one white pixel, and noise.
+pub fn hard_images(shape: Shape) -> Images {
+    let noise = noise(3, shape, 0).bytes;
+    let pixel = |(image, index): (usize, usize)| match image {
+        0 => 0,
+        1 => 255,
+        2 => {
+            255 * ((index / shape.row_values()
+                + index / shape.channels as usize % shape.width as usize)
+                % 2) as u8
+        }
+        3 => index as u8,
+        4 => 255 * u8::from(index == shape.values() / 2),
+        _ => noise[[image - 5, index]],
+    };
+    Images { shape, bytes: Array2::from_shape_fn((8, shape.values()), pixel) }
+}
+
+/// One layer for each length around the tiles' unrolling and their 256-input parts.
+pub fn edge_models() -> impl Iterator<Item = Rtn> {
+    let depths = [1, 2, 3, 7, 8, 9, 14, 16, 18, 63, 64, 65, 255, 256, 257, 514];
+    depths.into_iter().map(|depth| {
+        let model = Builder::new(Shape::new(1, depth + 4, 1), if depth > 200 { 3 } else { 0 });
+        let floor = u32::from(depth % 3 == 1);
+        let filters = depth.div_ceil(5);
+        model.conv(filters, 1, [1, depth, 1], [1, 1], floor).dense(5).build()
+    })
+}

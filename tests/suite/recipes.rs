@@ -1,0 +1,119 @@
+//! Recipe files, built-in recipes and the default one.
+
+use retinula::export::export;
+use retinula::recipe::Recipe;
+use retinula::{Shape, train};
+
+use crate::support::{Folder, assert_mentions, input, noise, try_train};
+
+#[test]
+fn a_mistake_is_shown_with_its_line() {
+    let cases = [
+        ("[[layer]]\nkind = 'rbm'\nhiden = 5", &["line 3", "hiden = 5", "`hidden`"][..]),
+        ("[[layer]]\nkind = 'rbm'\n\nhidden = -5", &["line 4", "-5"]),
+        ("[[layer]]\nkind = 'rbm'\nvisible = 'real'", &["line 3", "`gaussian`"]),
+        ("[[layer]]\nkind = 'patch-rbm'\nsize = '6x6'", &["line 3", "[height, width]"]),
+        ("[[layer]]\nkind = 'conv'", &["line 2", "`patch-rbm`"]),
+        ("[[layer]]\nkind = 'rbm'\n[[layer]]\nhidden = 5", &["line 3", "needs a `kind`"]),
+        ("[layer]\nkind = 'rbm'", &["line 1", "[[layer]]"]),
+        ("epochs = 3\n[[layer]]\nkind = 'rbm'", &["line 1", "unknown key `epochs`"]),
+        ("[[layer]]\nkind = rbm", &["line 2"]),
+        ("", &["no [[layer]]"]),
+    ];
+    for (text, parts) in cases {
+        assert_mentions(&Recipe::parse(text, "my.toml").unwrap_err().to_string(), parts);
+    }
+}
+
+#[test]
+fn a_value_that_cannot_work_is_refused_before_training_starts() {
+    let cases = [
+        ("kind = 'rbm'\nhidden = 0", "`hidden` is 0"),
+        ("kind = 'rbm'\nbatch = 0", "`batch` is 0"),
+        ("kind = 'rbm'\nlearning_rate = nan", "`learning_rate` is NaN"),
+        ("kind = 'rbm'\nmomentum = 1", "`momentum` is 1"),
+        ("kind = 'rbm'\nhidden = 4000000000", "the limit is"),
+        ("kind = 'rbm'\nwhiten = true", "need visible = \"gaussian\""),
+        ("kind = 'patch-rbm'\nsize = 13", "`size` is 13x13"),
+        ("kind = 'patch-rbm'\npool = 9", "`pool` is 9x9"),
+        ("kind = 'patch-rbm'\nstride = 0", "`stride` is 0"),
+        ("kind = 'patch-rbm'\naverage = 2\naverage_stride = 3", "`average_stride` 3"),
+        (
+            "kind = 'patch-rbm'\nepochs = 1000000\n[[layer]]\nkind = 'patch-rbm'",
+            "layer 2 (patch-rbm): `size` is 5x5",
+        ),
+    ];
+    let images = noise(4, Shape::new(12, 12, 1), 0);
+    for (keys, said) in cases {
+        assert_mentions(
+            &try_train(&images, &format!("[[layer]]\n{keys}")).unwrap_err().to_string(),
+            &[said],
+        );
+    }
+}
+
+#[test]
+fn a_recipe_saved_on_windows_trains_as_the_clean_one() {
+    let folder = Folder::with_figures();
+    let clean = "size = [10, 12]\n[[layer]]\nkind = \"rbm\"\nhidden = 9\nepochs = 1\n";
+    let windows = format!("\u{FEFF}{}", clean.replace('\n', "\r\n"));
+    let files = [
+        clean.into(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into_bytes(),
+    ];
+    let models = files.map(|file: Vec<u8>| {
+        folder.write("recipe.toml", file);
+        folder.run("train train.npy --recipe recipe.toml -o model");
+        folder.read("model")
+    });
+    assert!(models[0] == models[1] && models[0] == models[2]);
+    assert_eq!(folder.json("inspect model")["macs"], 10 * 12 * 9);
+}
+
+#[test]
+fn every_built_in_recipe_trains_by_name() {
+    let folder = Folder::with_figures();
+    assert_eq!(
+        Recipe::built_in().map(|(name, _)| name).collect::<Vec<_>>(),
+        ["dbn", "gaussian-rbm", "rbm"]
+    );
+    for (name, _) in Recipe::built_in() {
+        assert!(folder.json(&format!("train train.npy --limit 20 --size 6 --recipe {name} -o model"))["reconstruction_error"].is_f64());
+    }
+    folder.fails("train train.npy --recipe deep -o model", &["deep", "dbn, gaussian-rbm, rbm"]);
+}
+
+#[test]
+fn the_default_recipe_suits_any_shape_and_keeps_its_scratch_small() {
+    let shapes = [
+        (1, 1, 1),
+        (1, 13, 1),
+        (2, 2, 3),
+        (3, 40, 1),
+        (6, 6, 1),
+        (8, 8, 1),
+        (28, 28, 1),
+        (32, 32, 3),
+        (37, 91, 1),
+        (96, 96, 3),
+        (1, 32, 1),
+        (1, 128, 6),
+        (300, 1, 1),
+        (1, 16_000, 1),
+        (12, 12, 37),
+    ];
+    for shape in shapes.map(|(height, width, channels)| Shape::new(height, width, channels)) {
+        let mut recipe = Recipe::default_for(shape);
+        if let retinula::layers::Settings::PatchRbm(layer) = &mut recipe.layers[0] {
+            layer.epochs = 0;
+        }
+        let model =
+            train::train(&noise(3, shape, 0), input(shape), &recipe, Default::default()).unwrap();
+        let rtn = export(&model.network().unwrap()).unwrap();
+        assert!(
+            rtn.feature_shape().values() >= 80 && rtn.model().scratch_bytes() < 16_384,
+            "{shape}"
+        );
+    }
+}
