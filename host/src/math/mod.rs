@@ -1,5 +1,6 @@
 //! Float arithmetic whose results do not depend on the number of threads.
 
+pub mod fixed;
 pub mod lbfgs;
 pub mod linalg;
 pub mod random;
@@ -17,8 +18,27 @@ pub fn flat_mut<T, D: Dimension>(array: &mut ArrayRef<T, D>) -> &mut [T] {
     array.as_slice_mut().expect("an array in row-major order")
 }
 
+/// Writes each row of `from` down a column of `to`, as far as `to` has rows. Each slice starts at
+/// its first value and has its rows this many values apart; the last row may be cut short.
+pub fn transpose<T: Copy>(from: &[T], from_pitch: usize, to: &mut [T], to_pitch: usize) {
+    // Sixteen rows at a time fill whole cache lines of the target.
+    for (group, rows) in from.chunks(16 * from_pitch).enumerate() {
+        let count = rows.len().div_ceil(from_pitch);
+        for (column, line) in to.chunks_mut(to_pitch).enumerate() {
+            for (row, value) in line[16 * group..][..count].iter_mut().enumerate() {
+                *value = rows[row * from_pitch + column];
+            }
+        }
+    }
+}
+
 /// Up to `most` indices spread evenly over `0..count`.
 pub fn spread(count: usize, most: usize) -> Vec<usize> {
     let taken = count.min(most);
     (0..taken).map(|i| i * count / taken).collect()
+}
+
+/// `0..count` in parts of `size`, of which the last may be shorter.
+pub fn split(count: usize, size: usize) -> Vec<std::ops::Range<usize>> {
+    (0..count).step_by(size).map(|start| start..count.min(start + size)).collect()
 }

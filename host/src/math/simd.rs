@@ -4,6 +4,19 @@ use std::sync::LazyLock;
 
 static ARCH: LazyLock<pulp::Arch> = LazyLock::new(pulp::Arch::new);
 
+/// Adding this to a float leaves the nearest whole number in the mantissa's low bits.
+pub const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
+/// Numbers that start on a cache line, so that no whole vector straddles two.
+pub type Buffer<T> = aligned_vec::AVec<T, aligned_vec::ConstAlign<64>>;
+
+/// A [`Buffer`] of zeros.
+pub fn zeros<T: Copy + Default>(length: usize) -> Buffer<T> {
+    let mut buffer = Buffer::new(0);
+    buffer.resize(length, T::default());
+    buffer
+}
+
 /// Calls `work`, which must be marked `#[inline(always)]` to gain anything.
 #[inline(always)]
 pub fn vectorize<R>(work: impl FnOnce() -> R) -> R {
@@ -28,12 +41,37 @@ pub fn update<A, B: Copy>(values: &mut [A], partners: &[B], change: impl Fn(&mut
     );
 }
 
+/// Replaces each value with its image under `change`.
+#[inline(always)]
+pub fn change(values: &mut [f32], change: impl Fn(f32) -> f32) {
+    vectorize(
+        #[inline(always)]
+        move || {
+            for value in values {
+                *value = change(*value);
+            }
+        },
+    );
+}
+
+/// The largest magnitude, or NaN if there is one.
+pub fn largest(values: &[f32]) -> f32 {
+    vectorize(
+        #[inline(always)]
+        || {
+            let mut largest = 0;
+            for value in values {
+                largest = value.abs().to_bits().max(largest);
+            }
+            f32::from_bits(largest)
+        },
+    )
+}
+
 /// `e^x` to a relative error of 4e-7 for `|x| <= 87`, beyond which `x` is clamped. Unlike the
 /// standard library's, it vectorizes.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // Adding this leaves the nearest whole number in the mantissa's low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     // ln 2 in two parts, of which the first has few enough bits to multiply exactly.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 
@@ -55,19 +93,25 @@ pub fn logistic(x: f32) -> f32 {
 /// The sum of `term` over pairs of values, in an order that is fixed and vectorizes.
 #[inline(always)]
 pub fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
-    let ((a, last_a), (b, last_b)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
-    let mut sums = [0.0; 32];
-    vectorize(
+    let ((a, last_a), (b, last_b)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let whole = vectorize(
         #[inline(always)]
         || {
+            let mut sums = [0.0; 16];
             for (a, b) in a.iter().zip(b) {
-                for lane in 0..32 {
+                for lane in 0..16 {
                     sums[lane] += term(a[lane], b[lane]);
                 }
             }
+            for half in [8, 4, 2, 1] {
+                for lane in 0..half {
+                    sums[lane] += sums[lane + half];
+                }
+            }
+            sums[0]
         },
     );
-    last_a.iter().zip(last_b).map(|(&a, &b)| term(a, b)).chain(sums).sum()
+    whole + last_a.iter().zip(last_b).map(|(&a, &b)| term(a, b)).sum::<f32>()
 }
 
 #[cfg(test)]

@@ -6,15 +6,17 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, arr0};
 use serde::{Deserialize, Serialize};
 
+use super::parameters::{Parameters, VELOCITY};
 use super::rbm::Rbm;
 use super::{Session, whitening};
 use crate::layers::{require, require_positive};
 use crate::math::random::Key;
+use crate::progress::Bar;
 use crate::tensors::Tensors;
-use crate::{Error, Result};
+use crate::{Error, Result, math};
 
 /// About how many values of examples are prepared at a time, on all threads.
-const PREPARED_VALUES: usize = 1 << 19;
+const PREPARED_VALUES: usize = 1 << 17;
 /// For how many updates the error may swing before that counts as divergence.
 const SETTLING_UPDATES: usize = 50;
 
@@ -85,55 +87,72 @@ pub fn train(
     if !session.tensors().has("weights") {
         initialize(schedule, examples, key.named("start"), session.tensors());
     }
+    let mut take = |prefix| Parameters::take(session.tensors(), prefix, schedule.hidden, visible);
+    let mut rbm = Rbm::new(schedule, &take("")?, &take(VELOCITY)?);
+    let store = |rbm: &Rbm, tensors: &mut Tensors| {
+        rbm.now().store(tensors, "");
+        rbm.velocity().store(tensors, VELOCITY);
+    };
     let variance = session.tensors().get("visible_variance", ())?[()];
-    let batches: Vec<_> =
-        (0..count).step_by(schedule.batch).map(|i| i..count.min(i + schedule.batch)).collect();
+    let batches = math::split(count, schedule.batch);
     let epochs = session.errors().len() as u32..schedule.epochs;
     let bar = session.bar(epochs.len() * batches.len());
 
     for epoch in epochs {
         let key = key.at(epoch as usize);
-        let diverged = Error::Diverged { epoch: epoch + 1, learning_rate: schedule.learning_rate };
-        let mut rbm = Rbm::take(session.tensors(), schedule.hidden, visible)?;
         examples.start_epoch(key.named("examples"));
-        let mut squared_error = 0.0;
-        for group in batches.chunks(PREPARED_VALUES.div_ceil(schedule.batch * visible)) {
-            // The closure runs inside the pool, where forking is far cheaper than from outside.
-            squared_error += rayon::scope(|_| {
-                let rows =
-                    group.par_iter().map(|range| examples.rows(range.clone()) / schedule.sigma);
-                let steps = rows.collect::<Vec<_>>().into_iter().zip(group);
-                steps
-                    .map(|(rows, range)| rbm.step(schedule, &rows, key.at(range.start)))
-                    .sum::<f64>()
-            });
-            if !squared_error.is_finite() {
-                return Err(diverged);
-            }
-            bar.advance(group.len());
-        }
+        // Inside the pool, forking is far cheaper than from outside.
+        let squared_error = rayon::scope(|_| run_epoch(&mut rbm, examples, &batches, key, &bar));
         let error = (squared_error / (count * visible) as f64) as f32 * schedule.sigma.powi(2);
+
         // A chain that mixes well reconstructs up to twice as badly as the mean does. Training has
         // failed if it stays worse than that, or if the hidden units have stopped responding.
         let recent = session.errors().iter().rev().take(SETTLING_UPDATES / batches.len());
-        let is_settled = (epoch as usize + 1) * batches.len() > SETTLING_UPDATES;
         let is_wild = recent.chain([&error]).all(|&error| error > 2.5 * variance + 0.01);
-        let is_dead = || {
-            variance > 0.003
-                && error > 0.8 * variance
-                && rbm.stuck_share(&(examples.rows(0..count.min(256)) / schedule.sigma)) > 0.9
-        };
-        if !rbm.is_finite()
-            || error > 100.0 * variance + 1.0
-            || is_settled && (is_wild || is_dead())
-        {
-            return Err(diverged);
+        let is_useless = variance > 0.003 && error > 0.8 * variance;
+        let is_dead =
+            || is_useless && rbm.stuck_share(&rbm.batch(&examples.rows(0..count.min(256)))) > 0.9;
+        let is_settled = (epoch as usize + 1) * batches.len() > SETTLING_UPDATES;
+        let is_bounded = error <= 100.0 * variance + 1.0 && rbm.is_finite();
+        if !is_bounded || is_settled && (is_wild || is_dead()) {
+            return Err(Error::Diverged {
+                epoch: epoch + 1,
+                learning_rate: schedule.learning_rate,
+            });
         }
         bar.describe(format!("(epoch {}: error {error:.4})", epoch + 1));
-        rbm.store(session.tensors());
-        session.finish_epoch(error)?;
+        session.errors().push(error);
+        if epoch + 1 < schedule.epochs {
+            session.checkpoint(|tensors| store(&rbm, tensors))?;
+        }
     }
+    store(&rbm, session.tensors());
     Ok(())
+}
+
+/// Gives the summed squared error, and stops early once that is not finite.
+fn run_epoch(
+    rbm: &mut Rbm,
+    examples: &impl Examples,
+    batches: &[Range<usize>],
+    key: Key,
+    bar: &Bar,
+) -> f64 {
+    let at_once = PREPARED_VALUES
+        .div_ceil(batches[0].len() * examples.dim().1)
+        .next_multiple_of(rayon::current_num_threads());
+    let mut squared_error = 0.0f64;
+    for group in batches.chunks(at_once) {
+        let prepared = group.par_iter().map(|range| rbm.batch(&examples.rows(range.clone())));
+        for (batch, range) in prepared.collect::<Vec<_>>().iter().zip(group) {
+            squared_error += rbm.step(batch, key.at(range.start));
+            bar.advance(1);
+        }
+        if !squared_error.is_finite() {
+            break;
+        }
+    }
+    squared_error
 }
 
 fn initialize(schedule: &Schedule, examples: &mut impl Examples, key: Key, tensors: &mut Tensors) {
@@ -145,6 +164,7 @@ fn initialize(schedule: &Schedule, examples: &mut impl Examples, key: Key, tenso
     let squares: f32 = parts().map(|rows| (rows - &mean).pow2().sum()).sum();
     tensors.set("visible_variance", arr0(squares / (count * visible) as f32));
 
-    Rbm::new(schedule, &mean, key).store(tensors);
+    Parameters::random(schedule, &mean, key).store(tensors, "");
+    Parameters::zeros(schedule.hidden, visible).store(tensors, VELOCITY);
     tensors.set("visible_mean", mean);
 }

@@ -1,6 +1,7 @@
 //! Training a recipe's layers in turn, without labels.
 
 pub(crate) mod cd;
+mod parameters;
 mod rbm;
 pub(crate) mod whitening;
 
@@ -149,14 +150,14 @@ impl Session<'_> {
         self.layer().tensors.0.is_empty()
     }
 
-    /// Everything that the layer needs to go on from the end of an epoch belongs here.
+    /// What the layer has stored.
     pub(crate) fn tensors(&mut self) -> &mut Tensors {
         &mut self.layer().tensors
     }
 
     /// The reconstruction error of each finished epoch.
-    pub(crate) fn errors(&mut self) -> &[f32] {
-        &self.layer().errors
+    pub(crate) fn errors(&mut self) -> &mut Vec<f32> {
+        &mut self.layer().errors
     }
 
     /// The root of this layer's random streams.
@@ -168,14 +169,15 @@ impl Session<'_> {
         Bar::new(&self.task, steps)
     }
 
-    /// Records an epoch, after which [`Self::tensors`] must be up to date.
-    pub(crate) fn finish_epoch(&mut self, reconstruction_error: f32) -> Result<()> {
-        self.layer().errors.push(reconstruction_error);
+    /// Saves a checkpoint if one is due, for which `store` adds the state that the layer holds elsewhere.
+    pub(crate) fn checkpoint(&mut self, store: impl FnOnce(&mut Tensors)) -> Result<()> {
         if let Some(path) = self.checkpoint
             && Instant::now() >= self.next_save
         {
-            let start = Instant::now();
+            let (start, without_state) = (Instant::now(), self.tensors().clone());
+            store(self.tensors());
             self.model.save(path)?;
+            *self.tensors() = without_state;
             self.next_save = Self::after(start.elapsed().as_millis() as u64);
         }
         Ok(())

@@ -1,238 +1,394 @@
-//! An RBM's parameters, and one step of contrastive divergence (Krizhevsky 2009, section 1.4).
+//! One step of contrastive divergence (Krizhevsky 2009, section 1.4), on all threads.
 //!
-//! Gaussian units work on `v / σ`, for which equation 1.8 has unit variance. The hidden units are
-//! split into blocks by their number alone, so the sums have one order on any number of threads.
+//! Gaussian units work on `v / σ`, for which equation 1.8 has unit variance.
+//!
+//! The hidden units are split into panels and the visible ones into bands, by their numbers alone.
+//! The weights between a panel and a band are a block that stays in cache from its gradient to its
+//! rounding. Weights and momentum are floats, and the five products run in fixed point, whose
+//! rounding is far below the noise of sampling. Padding units never turn on.
 
-use faer::Accum;
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, concatenate, s};
+use std::ops::Range;
+
+use ndarray::Array2;
 use rand::RngExt;
-use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
 use super::cd::{Schedule, Visible};
-use crate::Result;
-use crate::math::linalg::{multiply, product};
+use super::parameters::Parameters;
+use crate::math::fixed::{COLUMNS, Fixed, ROWS, Scale, add_product, add_transposed_product};
 use crate::math::random::Key;
 use crate::math::simd::{self, logistic};
-use crate::math::{flat, flat_mut};
-use crate::tensors::Tensors;
+use crate::math::{flat, flat_mut, split, transpose};
 
+/// The most units in a panel and in a band. No sum has more terms than a band has units.
+const PANEL: usize = 64;
+const BAND: usize = 96;
+/// A bias that keeps a padding unit off.
+const OFF: f32 = -1e5;
 /// How hard a hidden bias is pulled toward the sparsity target, relative to the gradient.
 const SPARSITY_COST: f32 = 10.0;
 
-struct Parameters {
-    /// One row a hidden unit.
-    weights: Array2<f32>,
-    hidden_bias: Array1<f32>,
-    visible_bias: Array1<f32>,
-}
-
-impl Parameters {
-    fn zeros(hidden: usize, visible: usize) -> Self {
-        let weights = Array2::zeros((hidden, visible));
-        Self { weights, hidden_bias: Array1::zeros(hidden), visible_bias: Array1::zeros(visible) }
-    }
-
-    fn take(tensors: &mut Tensors, prefix: &str, hidden: usize, visible: usize) -> Result<Self> {
-        Ok(Self {
-            weights: tensors.take(&format!("{prefix}weights"), (hidden, visible))?,
-            hidden_bias: tensors.take(&format!("{prefix}hidden_bias"), hidden)?,
-            visible_bias: tensors.take(&format!("{prefix}visible_bias"), visible)?,
-        })
-    }
-
-    fn store(self, tensors: &mut Tensors, prefix: &str) {
-        tensors.set(&format!("{prefix}weights"), self.weights);
-        tensors.set(&format!("{prefix}hidden_bias"), self.hidden_bias);
-        tensors.set(&format!("{prefix}visible_bias"), self.visible_bias);
-    }
-}
+type Floats = simd::Buffer<f32>;
 
 /// An RBM in training.
-pub struct Rbm {
-    now: Parameters,
-    /// What momentum and weight decay will add to the next step.
-    velocity: Parameters,
+pub struct Rbm<'a> {
+    schedule: &'a Schedule,
+    panels: Vec<Panel>,
+    bands: Vec<Band>,
 }
 
-impl Rbm {
-    /// Small random weights, with the visible biases at the data's mean.
-    pub fn new(schedule: &Schedule, mean: &Array1<f32>, key: Key) -> Self {
-        let logit = |p: f32| (p / (1.0 - p)).ln();
-        let mut now = Parameters::zeros(schedule.hidden, mean.len());
-        let deviation = (0.5 / (schedule.hidden as f32).sqrt()).min(0.01);
-        now.weights.outer_iter_mut().into_par_iter().enumerate().for_each(|(unit, mut weights)| {
-            let mut stream = key.at(unit).stream();
-            weights.map_inplace(|weight| {
-                *weight = deviation * stream.sample::<f32, _>(StandardNormal)
-            });
-        });
-        now.visible_bias = match schedule.visible {
-            Visible::Binary => mean.mapv(|p| logit(p.clamp(0.001, 0.999))),
-            Visible::Gaussian => mean / schedule.sigma,
+/// Parameters, and what momentum and weight decay will add to their next step.
+struct Moving {
+    now: Floats,
+    velocity: Floats,
+}
+
+struct Panel {
+    units: Range<usize>,
+    bias: Moving,
+    /// One a band.
+    blocks: Vec<Block>,
+    /// The probabilities given the data, one row an example.
+    hidden: Floats,
+    /// A sample of them, one column an example.
+    states: Fixed,
+}
+
+struct Block {
+    /// One row a visible unit.
+    weights: Moving,
+    /// Paired for sums over the visible units, and over the hidden ones.
+    upward: Fixed,
+    downward: Fixed,
+}
+
+struct Band {
+    units: Range<usize>,
+    bias: Moving,
+    reconstruction: Values,
+    /// The data paired with its reconstruction, so that one product gives both terms of the gradient.
+    both: Fixed,
+}
+
+/// A band's values in a batch, one column an example.
+struct Values {
+    floats: Floats,
+    largest: f32,
+    paired: Fixed,
+}
+
+/// Examples, laid out for [`Rbm::step`].
+pub struct Batch {
+    examples: usize,
+    bands: Vec<Values>,
+}
+
+impl<'a> Rbm<'a> {
+    pub fn new(schedule: &'a Schedule, now: &Parameters, velocity: &Parameters) -> Self {
+        let (hidden, visible) = now.weights.dim();
+        let band_size = visible.div_ceil(visible.div_ceil(BAND)).next_multiple_of(ROWS);
+        let panel_size = hidden.div_ceil(2).next_multiple_of(COLUMNS).min(PANEL);
+        let bias = |of: fn(&Parameters) -> &[f32], units: &Range<usize>, multiple, off| {
+            let padded = |all: &[f32], padding| {
+                let mut part = Floats::from_slice(0, &all[units.clone()]);
+                part.resize(units.len().next_multiple_of(multiple), padding);
+                part
+            };
+            Moving { now: padded(of(now), off), velocity: padded(of(velocity), 0.0) }
         };
-        if schedule.sparsity > 0.0 {
-            now.hidden_bias.fill(logit(schedule.sparsity));
-        }
-        Self { now, velocity: Parameters::zeros(schedule.hidden, mean.len()) }
+
+        let off = if schedule.visible == Visible::Binary { OFF } else { 0.0 };
+        let bands = split(visible, band_size).into_iter().map(|units| {
+            let bias = bias(|all| flat(&all.visible_bias), &units, ROWS, off);
+            Band {
+                units,
+                bias,
+                reconstruction: Values::new(simd::zeros(0)),
+                both: Fixed::default(),
+            }
+        });
+        let bands: Vec<Band> = bands.collect();
+        let panels = split(hidden, panel_size).into_par_iter().map(|units| {
+            let bias = bias(|all| flat(&all.hidden_bias), &units, COLUMNS, OFF);
+            let blocks = bands.iter().map(|band| {
+                let part = |all: &Parameters| {
+                    band.columns_of(
+                        &flat(&all.weights)[units.start * visible..units.end * visible],
+                        visible,
+                        bias.now.len(),
+                    )
+                };
+                let weights = Moving { now: part(now), velocity: part(velocity) };
+                let mut block =
+                    Block { weights, upward: Fixed::default(), downward: Fixed::default() };
+                block.round(bias.now.len(), simd::largest(&block.weights.now));
+                block
+            });
+            Panel {
+                blocks: blocks.collect(),
+                units,
+                bias,
+                hidden: simd::zeros(0),
+                states: Fixed::default(),
+            }
+        });
+        Self { schedule, panels: panels.collect(), bands }
     }
 
-    pub fn take(tensors: &mut Tensors, hidden: usize, visible: usize) -> Result<Self> {
-        let now = Parameters::take(tensors, "", hidden, visible)?;
-        Ok(Self { now, velocity: Parameters::take(tensors, "velocity.", hidden, visible)? })
+    /// The parameters.
+    pub fn now(&self) -> Parameters {
+        self.gather(|moving| &moving.now)
     }
 
-    pub fn store(self, tensors: &mut Tensors) {
-        self.now.store(tensors, "");
-        self.velocity.store(tensors, "velocity.");
+    /// Their momentum.
+    pub fn velocity(&self) -> Parameters {
+        self.gather(|moving| &moving.velocity)
     }
 
+    fn gather(&self, pick: fn(&Moving) -> &[f32]) -> Parameters {
+        let visible = self.bands.iter().map(|band| band.units.len()).sum();
+        let mut all = Parameters::zeros(self.schedule.hidden, visible);
+        all.visible_bias = self
+            .bands
+            .iter()
+            .flat_map(|band| &pick(&band.bias)[..band.units.len()])
+            .copied()
+            .collect();
+        all.hidden_bias = self
+            .panels
+            .iter()
+            .flat_map(|panel| &pick(&panel.bias)[..panel.units.len()])
+            .copied()
+            .collect();
+        let rows = flat_mut(&mut all.weights).par_chunks_mut(self.panels[0].units.len() * visible);
+        rows.zip(&self.panels).for_each(|(rows, panel)| {
+            for (block, band) in panel.blocks.iter().zip(&self.bands) {
+                let weights = &pick(&block.weights)[..band.units.len() * panel.width()];
+                transpose(weights, panel.width(), &mut rows[band.units.start..], visible);
+            }
+        });
+        all
+    }
+
+    /// Whether all parameters are of a size that training can go on from.
     pub fn is_finite(&self) -> bool {
-        let Parameters { weights, hidden_bias, visible_bias } = &self.now;
-        weights.iter().chain(hidden_bias).chain(visible_bias).all(|value| value.abs() < 1e6)
+        let weights =
+            self.panels.iter().flat_map(|panel| &panel.blocks).map(|block| &block.weights);
+        let biases = self
+            .panels
+            .iter()
+            .map(|panel| &panel.bias)
+            .chain(self.bands.iter().map(|band| &band.bias));
+        weights.chain(biases).all(|values| simd::largest(&values.now) < 1e6)
+    }
+
+    /// The share of hidden units that are fully on for a whole batch, or fully off.
+    pub fn stuck_share(&self, batch: &Batch) -> f32 {
+        let stuck = self.panels.iter().map(|panel| {
+            let hidden = panel.probabilities(batch.examples, batch.bands.iter());
+            let of = |unit| hidden[unit..].iter().step_by(panel.width());
+            let is_stuck =
+                |&unit: &usize| of(unit).all(|&p| p > 0.9999) || of(unit).all(|&p| p < 0.0001);
+            (0..panel.units.len()).filter(is_stuck).count()
+        });
+        stuck.sum::<usize>() as f32 / self.schedule.hidden as f32
+    }
+
+    /// Lays out examples, given as rows in the data's units.
+    pub fn batch(&self, rows: &Array2<f32>) -> Batch {
+        let (width, factor) = (rows.nrows().next_multiple_of(COLUMNS), self.schedule.sigma.recip());
+        let bands = self.bands.iter().map(|band| {
+            let mut values = Values::new(band.columns_of(flat(rows), rows.ncols(), width));
+            simd::change(&mut values.floats, move |value| value * factor);
+            values.round(width);
+            values
+        });
+        Batch { examples: rows.nrows(), bands: bands.collect() }
     }
 
     /// Learns from one batch, and gives its squared reconstruction error.
-    pub fn step(&mut self, schedule: &Schedule, data: &Array2<f32>, key: Key) -> f64 {
-        let batch = data.nrows();
-        let rate = schedule.learning_rate / batch as f32;
-        let mut blocks =
-            blocks(&mut self.now.weights, &mut self.now.hidden_bias, &mut self.velocity);
-
-        let passes =
-            blocks.par_iter().enumerate().map(|(i, block)| block.up_and_down(data, key.at(i)));
-        let (hidden, shares): (Vec<_>, Vec<_>) = passes.unzip();
-        let mut both = concatenate![Axis(0), *data, shares[0]];
-        let reconstruction = &mut flat_mut(&mut both)[data.len()..];
-        let bias = flat(&self.now.visible_bias);
-        let error = reconstruct(
-            schedule.visible,
-            flat(data),
-            reconstruction,
-            &shares[1..],
-            bias,
-            key.named("visible"),
-        );
-        blocks
+    pub fn step(&mut self, batch: &Batch, key: Key) -> f64 {
+        let Self { schedule, panels, bands } = self;
+        let (hidden_key, visible_key) = (key.at(0), key.at(1));
+        panels
             .par_iter_mut()
-            .zip(hidden)
-            .for_each(|(block, hidden)| block.learn(schedule, &both, hidden));
-
-        let (data, reconstruction) = both.view().split_at(Axis(0), batch);
-        let velocity = flat_mut(&mut self.velocity.visible_bias);
-        add_rows(velocity, data, rate);
-        add_rows(velocity, reconstruction, -rate);
-        advance(flat_mut(&mut self.now.visible_bias), velocity, schedule.momentum, 0.0);
-        error
-    }
-
-    /// The share of hidden units that are fully on for all of these rows, or fully off for all.
-    pub fn stuck_share(&self, rows: &Array2<f32>) -> f32 {
-        let inputs = product(rows.view(), self.now.weights.t()) + &self.now.hidden_bias;
-        let is_stuck = |inputs: &ArrayView1<f32>| {
-            inputs.iter().all(|&z| z > 9.0) || inputs.iter().all(|&z| z < -9.0)
-        };
-        inputs.columns().into_iter().filter(is_stuck).count() as f32 / inputs.ncols() as f32
+            .enumerate()
+            .for_each(|(index, panel)| panel.go_up(batch, hidden_key.at(index)));
+        let errors = bands.par_iter_mut().enumerate().map(|(index, band)| {
+            band.come_down(panels, index, batch.examples);
+            band.reconstruct(schedule, &batch.bands[index], batch.examples, visible_key.at(index))
+        });
+        let errors: Vec<f32> = errors.collect();
+        panels.par_iter_mut().for_each(|panel| panel.learn(schedule, bands, batch.examples));
+        errors.into_iter().map(f64::from).sum()
     }
 }
 
-/// Some hidden units' share of the parameters.
-struct Block<'a> {
-    weights: ArrayViewMut2<'a, f32>,
-    bias: &'a mut [f32],
-    weight_velocity: ArrayViewMut2<'a, f32>,
-    bias_velocity: &'a mut [f32],
-}
-
-fn blocks<'a>(
-    weights: &'a mut Array2<f32>,
-    bias: &'a mut Array1<f32>,
-    velocity: &'a mut Parameters,
-) -> Vec<Block<'a>> {
-    let count = 1 << (bias.len() / 64).clamp(1, 16).ilog2();
-    let units = bias.len().div_ceil(count).next_multiple_of(16);
-    let weights = weights.axis_chunks_iter_mut(Axis(0), units);
-    let weights = weights.zip(velocity.weights.axis_chunks_iter_mut(Axis(0), units));
-    let biases =
-        flat_mut(bias).chunks_mut(units).zip(flat_mut(&mut velocity.hidden_bias).chunks_mut(units));
-    let block = |((weights, weight_velocity), (bias, bias_velocity))| Block {
-        weights,
-        bias,
-        weight_velocity,
-        bias_velocity,
-    };
-    weights.zip(biases).map(block).collect()
-}
-
-impl Block<'_> {
-    /// The units' probabilities, and what a sample of their states adds to the visible units' input.
-    fn up_and_down(&self, data: &Array2<f32>, key: Key) -> (Array2<f32>, Array2<f32>) {
-        let hidden = self.probabilities(data.view());
-        let mut states = hidden.clone();
-        sample(flat_mut(&mut states), key);
-        (hidden, product(states.view(), self.weights.view()))
+impl Panel {
+    /// The number of units, with the padding.
+    fn width(&self) -> usize {
+        self.bias.now.len()
     }
 
-    fn probabilities(&self, visible: ArrayView2<f32>) -> Array2<f32> {
-        let mut hidden = product(visible, self.weights.t());
-        for row in flat_mut(&mut hidden).chunks_exact_mut(self.bias.len()) {
-            simd::update(row, self.bias, |unit, bias| *unit = logistic(*unit + bias));
+    fn probabilities<'v>(
+        &self,
+        examples: usize,
+        visible: impl Iterator<Item = &'v Values>,
+    ) -> Floats {
+        let mut hidden = simd::zeros(examples.next_multiple_of(ROWS) * self.width());
+        hidden.chunks_exact_mut(self.width()).for_each(|row| row.copy_from_slice(&self.bias.now));
+        for (block, values) in self.blocks.iter().zip(visible) {
+            add_transposed_product(&mut hidden, &values.paired, &block.upward);
         }
+        hidden.truncate(examples * self.width());
+        simd::change(&mut hidden, logistic);
         hidden
     }
 
-    /// `both` holds the data above its reconstruction, so one product gives both terms of the gradient.
-    fn learn(&mut self, schedule: &Schedule, both: &Array2<f32>, hidden: Array2<f32>) {
-        let Schedule { learning_rate, momentum, weight_decay, sparsity, .. } = *schedule;
-        let rate = learning_rate / hidden.nrows() as f32;
-        if sparsity > 0.0 {
-            add_rows(self.bias_velocity, hidden.view(), -rate * SPARSITY_COST);
-            self.bias_velocity
-                .iter_mut()
-                .for_each(|v| *v += learning_rate * SPARSITY_COST * sparsity);
-        }
-        let again = self.probabilities(both.slice(s![hidden.nrows().., ..]));
-        let signed = concatenate![Axis(0), hidden * rate, again * -rate];
-        multiply(self.weight_velocity.view_mut(), Accum::Add, signed.t(), both.view());
-        add_rows(self.bias_velocity, signed.view(), 1.0);
+    fn go_up(&mut self, batch: &Batch, key: Key) {
+        self.hidden = self.probabilities(batch.examples, batch.bands.iter());
+        let (mut states, mut paired) = (self.hidden.clone(), Fixed::default());
+        sample(&mut states, key);
+        paired.pair_columns(&states, self.width(), Scale::new(1.0, BAND));
+        self.states.transpose(&paired, batch.examples.next_multiple_of(COLUMNS));
+    }
 
-        let decay = learning_rate * weight_decay;
-        advance(flat_mut(&mut self.weights), flat_mut(&mut self.weight_velocity), momentum, decay);
-        advance(self.bias, self.bias_velocity, momentum, 0.0);
+    fn learn(&mut self, schedule: &Schedule, bands: &[Band], examples: usize) {
+        let Schedule { learning_rate, momentum, weight_decay, sparsity, .. } = *schedule;
+        let (rate, width) = (learning_rate / examples as f32, self.width());
+        let mut again = self.probabilities(examples, bands.iter().map(|band| &band.reconstruction));
+        simd::change(&mut self.hidden, move |probability| probability * rate);
+        simd::change(&mut again, move |probability| probability * -rate);
+
+        let pull = if sparsity > 0.0 { SPARSITY_COST } else { 0.0 };
+        simd::vectorize(
+            #[inline(always)]
+            || {
+                for (hidden, again) in
+                    self.hidden.chunks_exact(width).zip(again.chunks_exact(width))
+                {
+                    for ((velocity, hidden), again) in
+                        self.bias.velocity.iter_mut().zip(hidden).zip(again)
+                    {
+                        *velocity += hidden + again + pull * (sparsity * rate - hidden);
+                    }
+                }
+            },
+        );
+        self.bias.velocity[self.units.len()..].fill(0.0);
+        self.bias.advance(momentum, 0.0);
+
+        let mut signed = Fixed::default();
+        signed.pair_matrices(&self.hidden, &again, width, Scale::new(rate, 2 * examples));
+        for (block, band) in self.blocks.iter_mut().zip(bands) {
+            add_product(&mut block.weights.velocity, &band.both, &signed);
+            let largest = block.weights.advance(momentum, learning_rate * weight_decay);
+            block.round(width, largest);
+        }
     }
 }
 
-/// Takes `units` from the first block's share of their input to their new values: a sample if they
-/// are binary, and their mean if Gaussian. Gives the squared distance of the means from the data.
-fn reconstruct(
-    visible: Visible,
-    data: &[f32],
-    units: &mut [f32],
-    shares: &[Array2<f32>],
-    bias: &[f32],
-    key: Key,
-) -> f64 {
-    let length = (1usize << 13).next_multiple_of(bias.len());
-    let errors = units.par_chunks_mut(length).enumerate().map(|(part, units)| {
-        for share in shares {
-            simd::update(units, &flat(share)[part * length..], |sum, share| *sum += share);
+impl Band {
+    /// This band's part of some rows, turned into columns and padded to `width` of them.
+    fn columns_of(&self, rows: &[f32], row_length: usize, width: usize) -> Floats {
+        let mut columns = simd::zeros(self.bias.now.len() * width);
+        transpose(
+            &rows[self.units.start..],
+            row_length,
+            &mut columns[..self.units.len() * width],
+            width,
+        );
+        columns
+    }
+
+    /// Sums the units' inputs from the sampled hidden states.
+    fn come_down(&mut self, panels: &[Panel], index: usize, examples: usize) {
+        let inputs = &mut self.reconstruction.floats;
+        let width = examples.next_multiple_of(COLUMNS);
+        inputs.resize(self.bias.now.len() * width, 0.0);
+        inputs
+            .chunks_exact_mut(width)
+            .zip(self.bias.now.iter())
+            .for_each(|(row, &bias)| row.fill(bias));
+        for panel in panels {
+            add_product(inputs, &panel.blocks[index].downward, &panel.states);
         }
-        for row in units.chunks_exact_mut(bias.len()) {
-            match visible {
-                Visible::Binary => {
-                    simd::update(row, bias, |sum, bias| *sum = logistic(*sum + bias))
+    }
+
+    /// Takes the units from their inputs to a sample if they are binary, or their mean if Gaussian,
+    /// and updates their biases. Gives the squared distance of the means from the data.
+    fn reconstruct(
+        &mut self,
+        schedule: &Schedule,
+        data: &Values,
+        examples: usize,
+        key: Key,
+    ) -> f32 {
+        let (units, width) = (&mut self.reconstruction.floats, examples.next_multiple_of(COLUMNS));
+        let is_binary = schedule.visible == Visible::Binary;
+        if is_binary {
+            simd::change(units, logistic);
+        }
+        if examples < width {
+            units.chunks_exact_mut(width).for_each(|row| row[examples..].fill(0.0));
+        }
+        let error = simd::sum_pairs(units, &data.floats, |a, b| (a - b) * (a - b));
+        if is_binary {
+            sample(units, key);
+        }
+
+        let rate = schedule.learning_rate / examples as f32;
+        let rows = data.floats.chunks_exact(width).zip(units.chunks_exact(width));
+        for (velocity, (data, units)) in self.bias.velocity.iter_mut().zip(rows) {
+            *velocity += rate * simd::sum_pairs(data, units, |a, b| a - b);
+        }
+        self.bias.advance(schedule.momentum, 0.0);
+
+        self.reconstruction.round(width);
+        let scale = Scale::new(data.largest.max(self.reconstruction.largest), 2 * examples);
+        self.both.pair_matrices(&data.floats, &self.reconstruction.floats, width, scale);
+        error
+    }
+}
+
+impl Block {
+    fn round(&mut self, width: usize, largest: f32) {
+        self.upward.pair_rows(&self.weights.now, width, Scale::new(largest, BAND));
+        self.downward.pair_columns(&self.weights.now, width, Scale::new(largest, BAND));
+    }
+}
+
+impl Values {
+    fn new(floats: Floats) -> Self {
+        Self { floats, largest: 0.0, paired: Fixed::default() }
+    }
+
+    fn round(&mut self, width: usize) {
+        self.largest = simd::largest(&self.floats);
+        self.paired.pair_rows(&self.floats, width, Scale::new(self.largest, BAND));
+    }
+}
+
+impl Moving {
+    /// Takes the step that the velocity holds, and leaves in it the start of the next. Gives the
+    /// largest magnitude after the step.
+    fn advance(&mut self, momentum: f32, decay: f32) -> f32 {
+        let (now, velocity) = (&mut self.now[..], &mut self.velocity[..]);
+        simd::vectorize(
+            #[inline(always)]
+            move || {
+                let mut largest = 0;
+                for (value, velocity) in now.iter_mut().zip(velocity) {
+                    let next = *value + *velocity;
+                    // Dropping what is left of an old step keeps it from turning subnormal and slow.
+                    let kept = if velocity.abs() < 1e-20 { 0.0 } else { momentum * *velocity };
+                    (*value, *velocity) = (next, kept - decay * next);
+                    largest = next.abs().to_bits().max(largest);
                 }
-                Visible::Gaussian => simd::update(row, bias, |sum, bias| *sum += bias),
-            }
-        }
-        let error =
-            simd::sum_pairs(units, &data[part * length..][..units.len()], |a, b| (a - b) * (a - b));
-        if visible == Visible::Binary {
-            sample(units, key.at(part));
-        }
-        f64::from(error)
-    });
-    errors.collect::<Vec<_>>().into_iter().sum()
+                f32::from_bits(largest)
+            },
+        )
+    }
 }
 
 /// Replaces probabilities with states drawn from them.
@@ -244,40 +400,46 @@ fn sample(units: &mut [f32], key: Key) {
     });
 }
 
-fn add_rows(sums: &mut [f32], rows: ArrayView2<f32>, factor: f32) {
-    for row in flat(&rows).chunks_exact(sums.len()) {
-        simd::update(sums, row, |sum, value| *sum += factor * value);
-    }
-}
-
-/// Takes the step that `velocity` holds, and leaves in it the start of the next.
-fn advance(values: &mut [f32], velocity: &mut [f32], momentum: f32, decay: f32) {
-    simd::vectorize(
-        #[inline(always)]
-        || {
-            for (value, velocity) in values.iter_mut().zip(velocity) {
-                *value += *velocity;
-                // Dropping what is left of an old step keeps it from turning subnormal and slow.
-                let kept = if velocity.abs() < 1e-20 { 0.0 } else { momentum * *velocity };
-                *velocity = kept - decay * *value;
-            }
-        },
-    );
-}
-
 #[cfg(test)]
 mod tests {
+    use ndarray::{Array1, Axis, s};
+
     use super::*;
 
-    /// Each block's states are drawn with that block's key; all else is the textbook rule.
+    /// Samples a matrix with one row an example as its parts are sampled: each padded, with its own key.
+    fn sampled(
+        probabilities: &Array2<f32>,
+        parts: Vec<Range<usize>>,
+        is_band: bool,
+        key: Key,
+    ) -> Array2<f32> {
+        let mut states = probabilities.clone();
+        for (index, units) in parts.into_iter().enumerate() {
+            let mut part = states.slice_mut(s![.., units]);
+            if is_band {
+                part.swap_axes(0, 1);
+            }
+            let mut padded = Array2::zeros((part.nrows(), part.ncols().next_multiple_of(COLUMNS)));
+            padded.slice_mut(s![.., ..part.ncols()]).assign(&part);
+            sample(flat_mut(&mut padded), key.at(index));
+            let drawn = padded.slice(s![.., ..part.ncols()]);
+            part.assign(&drawn);
+        }
+        states
+    }
+
     #[test]
-    fn a_step_over_several_blocks_is_the_plain_rule() {
-        for visible in [Visible::Binary, Visible::Gaussian] {
+    fn a_step_is_the_textbook_rule_in_floats() {
+        for (visible, hidden, values, batch) in [
+            (Visible::Binary, 70, 101, 7),
+            (Visible::Gaussian, 133, 13, 18),
+            (Visible::Gaussian, 1, 1, 1),
+        ] {
             let schedule = Schedule {
                 visible,
-                hidden: 300,
+                hidden,
                 sigma: 1.0,
-                batch: 7,
+                batch,
                 epochs: 1,
                 learning_rate: 0.5,
                 momentum: 0.8,
@@ -285,44 +447,53 @@ mod tests {
                 sparsity: 0.2,
             };
             let (key, mut stream) = (Key::new(1), Key::new(2).stream());
-            let data = Array2::from_shape_simple_fn((7, 13), || stream.random::<f32>());
-            let mut rbm = Rbm::new(&schedule, &Array1::from_elem(13, 0.3), key);
-            rbm.now.weights *= 10.0;
-            rbm.velocity.weights.fill(0.01);
+            let data = Array2::from_shape_simple_fn((batch, values), || stream.random::<f32>());
+            let mut start = Parameters::random(&schedule, &Array1::from_elem(values, 0.3), key);
+            let mut velocity = Parameters::zeros(hidden, values);
+            start.weights *= 10.0;
+            velocity.weights.fill(0.01);
+            let mut rbm = Rbm::new(&schedule, &start, &velocity);
 
-            let Parameters { weights, hidden_bias, visible_bias } = &rbm.now;
+            let Parameters { weights, hidden_bias, visible_bias } = &start;
             let squash = |z: f32| 1.0 / (1.0 + (-z).exp());
             let up = |rows: &Array2<f32>| (rows.dot(&weights.t()) + hidden_bias).mapv(squash);
-            let (hidden, mut states) = (up(&data), up(&data));
-            for (block, mut states) in states.axis_chunks_iter_mut(Axis(1), 80).enumerate() {
-                let mut drawn = states.as_standard_layout().into_owned();
-                sample(flat_mut(&mut drawn), key.at(block));
-                states.assign(&drawn);
-            }
+            let hidden = up(&data);
+            let states = sampled(
+                &hidden,
+                rbm.panels.iter().map(|panel| panel.units.clone()).collect(),
+                false,
+                key.at(0),
+            );
             let mut down = states.dot(weights) + visible_bias;
             if visible == Visible::Binary {
                 down.mapv_inplace(squash);
             }
             let error = (&data - &down).pow2().sum();
             if visible == Visible::Binary {
-                sample(flat_mut(&mut down), key.named("visible").at(0));
+                down = sampled(
+                    &down,
+                    rbm.bands.iter().map(|band| band.units.clone()).collect(),
+                    true,
+                    key.at(1),
+                );
             }
             let again = up(&down);
             let mean = |rows: Array2<f32>| rows.mean_axis(Axis(0)).unwrap();
-            let step = (hidden.t().dot(&data) - again.t().dot(&down)) * 0.5 / 7.0 + 0.01;
+            let step = (hidden.t().dot(&data) - again.t().dot(&down)) * 0.5 / batch as f32 + 0.01;
             let weights = weights + &step;
             let pull = (0.2 - mean(hidden.clone())) * SPARSITY_COST;
             let hidden_bias = hidden_bias + (mean(hidden - again) + pull) * 0.5;
             let visible_bias = visible_bias + mean(&data - down) * 0.5;
 
-            let found_error = rbm.step(&schedule, &data, key) as f32;
-            let differences = (&rbm.now.weights - &weights)
+            let found_error = rbm.step(&rbm.batch(&data), key) as f32;
+            let found = rbm.now();
+            let differences = (found.weights - &weights)
                 .into_iter()
-                .chain(&rbm.velocity.weights - step * 0.8 + weights * 0.05)
-                .chain(&rbm.now.hidden_bias - hidden_bias)
-                .chain(&rbm.now.visible_bias - visible_bias)
+                .chain(rbm.velocity().weights - step * 0.8 + weights * 0.05)
+                .chain(found.hidden_bias - hidden_bias)
+                .chain(found.visible_bias - visible_bias)
                 .chain([found_error / error - 1.0]);
-            assert!(differences.fold(0.0, |most, difference| difference.abs().max(most)) < 1e-4);
+            assert!(differences.fold(0.0, |most, difference| difference.abs().max(most)) < 1e-3);
         }
     }
 }
