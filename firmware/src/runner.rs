@@ -2,7 +2,9 @@
 
 use retinula_kernel::Model;
 use retinula_kernel::format::CRC;
-use retinula_kernel::protocol::{self, LayerRun, Receiver, Refusal, Reply, Request, Run};
+use retinula_kernel::protocol::{
+    self, Description, LayerRun, Receiver, Refusal, Reply, Request, Run,
+};
 
 use crate::boards::{Board, Chip};
 use crate::meter::{self, Stopwatch};
@@ -32,12 +34,13 @@ pub fn serve() -> ! {
     }
 }
 
-/// A model that has passed its self-test, and its buffers.
+/// A model and its buffers.
 struct Runner {
     model: Model<'static>,
     frame: &'static mut [u8],
     scratch: &'static mut [u8],
     stopwatch: Stopwatch,
+    passed_self_test: bool,
 }
 
 impl Runner {
@@ -48,18 +51,23 @@ impl Runner {
         let buffers = memory::take_arena().get_mut(..input.values() + scratch_bytes);
         let (frame, scratch) = buffers.ok_or(Refusal::OutOfMemory)?.split_at_mut(input.values());
         scratch.fill(0xAA);
-        model.self_test(frame, scratch).map_err(Refusal::Model)?;
-        defmt::info!("self-test passed: input {}, {=usize} bytes of scratch", input, scratch_bytes);
-        Ok(Self { model, frame, scratch, stopwatch: Stopwatch::calibrate() })
+        let passed_self_test = model.self_test(frame, scratch).is_ok();
+        if passed_self_test {
+            defmt::info!("self-test passed, in {=usize} bytes of scratch", scratch_bytes);
+        } else {
+            defmt::error!("self-test failed");
+        }
+        Ok(Self { model, frame, scratch, stopwatch: Stopwatch::calibrate(), passed_self_test })
     }
 
     fn answer(&mut self, request: &Request) -> Result<Reply<'static>, Refusal> {
         match *request {
             Request::Hello => Ok(HELLO),
-            Request::Describe => Ok(Reply::Model {
+            Request::Describe => Ok(Reply::Model(Description {
                 checksum: self.model.header().checksum,
                 input: self.model.input(),
-            }),
+                passed_self_test: self.passed_self_test,
+            })),
             Request::Pixels { offset, bytes } => {
                 let rest = self.frame.get_mut(offset as usize..);
                 let part = rest.and_then(|rest| rest.get_mut(..bytes.len()));
@@ -72,8 +80,12 @@ impl Runner {
     }
 
     fn run(&mut self) -> Result<Run, Refusal> {
-        let Self { model, frame, scratch, stopwatch } = self;
-        let mut run = Run { counts_instructions: stopwatch.counts_instructions, ..Run::default() };
+        let Self { model, frame, scratch, stopwatch, .. } = self;
+        let mut run = Run {
+            image_checksum: CRC.checksum(frame),
+            counts_instructions: stopwatch.counts_instructions,
+            ..Run::default()
+        };
         let result;
         (result, run.stack_bytes) = meter::with_stack_use(|| {
             let mut start = Chip::ticks();

@@ -48,19 +48,19 @@ fn dense(Dense { affine, .. }: &Dense) -> Record {
 
 fn conv(conv: &Conv) -> Record {
     let (levels, table) = activation(conv.curve);
-    let patches = conv.patches;
+    let (patches, contrast) = (conv.patches, conv.patches.contrast.unwrap_or_default());
     let record = ConvRecord {
         filters: conv.affine.bias.len() as u32,
         signs: conv.signs() as u32,
         window: patches.window,
         pooling: conv.pooling,
-        contrast_floor: patches.contrast_floor.map_or(0, |floor| patches.integer_floor(floor)),
+        contrast_floor: contrast.floor,
+        brightness: contrast.brightness,
         table_bytes: table.len() as u32,
     };
-    let length = f64::from(CONTRAST_LENGTH);
     let normalized =
-        Inputs { step: (patches.depth() as f64).sqrt() / length, largest: 1.1 * length };
-    let inputs = if patches.contrast_floor.is_some() { normalized } else { Inputs::BYTES };
+        Inputs { step: patches.normalized_step(), largest: 2.1 * f64::from(CONTRAST_LENGTH) };
+    let inputs = if patches.contrast.is_some() { normalized } else { Inputs::BYTES };
     let ranged = |&range: &f32| Levels { step: levels.step * f64::from(range), ..levels };
     let matrix =
         Matrix::new(&conv.affine, inputs, &conv.ranges.iter().map(ranged).collect::<Vec<_>>());

@@ -23,6 +23,9 @@ pub const TABLE_LEN: usize = 1024;
 /// The Euclidean length of a patch after contrast normalization, if its floor were zero.
 pub const CONTRAST_LENGTH: u32 = 2048;
 
+/// The bound at which a patch's brightness is as long a vector as [`CONTRAST_LENGTH`].
+pub const MAX_BRIGHTNESS_SQUARED: u32 = (2 * CONTRAST_LENGTH).pow(2);
+
 /// The checksum of files, layer outputs and frames: the CRC-32 of zlib.
 pub static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
 
@@ -102,6 +105,9 @@ pub struct ConvRecord {
     pub pooling: Pooling,
     /// What contrast normalization adds to a patch's sum of squares, or 0 for no normalization.
     pub contrast_floor: u32,
+    /// How much of a patch's brightness is added back after normalization, in 256ths of a unit for
+    /// each grey level. Its square times the patch's values is at most [`MAX_BRIGHTNESS_SQUARED`].
+    pub brightness: u32,
     /// As in [`DenseRecord`].
     pub table_bytes: u32,
 }

@@ -48,13 +48,8 @@ pub enum Reply<'a> {
         /// The board that the firmware was built for.
         board: &'a str,
     },
-    /// The model in the board's flash, which has passed its self-test.
-    Model {
-        /// The checksum in its header.
-        checksum: u32,
-        /// The image that it takes.
-        input: Shape,
-    },
+    /// The model in the board's flash.
+    Model(Description),
     /// The pixels are stored.
     Stored {
         /// As in the request.
@@ -80,9 +75,22 @@ pub enum Reply<'a> {
     Refused(Refusal),
 }
 
+/// The model that a board holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    /// The checksum in its header.
+    pub checksum: u32,
+    /// The image that it takes.
+    pub input: Shape,
+    /// A board that fails the test still runs images, so that the host can find where it goes wrong.
+    pub passed_self_test: bool,
+}
+
 /// The result and cost of running one image.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
+    /// The CRC-32 of the image that was run. It shows whether a reset has wiped a part of it.
+    pub image_checksum: u32,
     /// One entry a layer.
     pub layers: heapless::Vec<LayerRun, MAX_LAYERS>,
     /// Whether the costs are instructions, as under an emulator, and not ticks of a real clock.
@@ -108,7 +116,7 @@ pub enum Refusal {
     BadFrame,
     /// The pixels lie outside the model's input.
     BadOffset,
-    /// The kernel refused the model in flash, or it failed its self-test.
+    /// The kernel refused the model in flash.
     Model(Error),
     /// The model needs more RAM than the board has.
     OutOfMemory,

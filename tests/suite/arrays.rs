@@ -220,6 +220,8 @@ fn labels_are_read_from_arrays_and_from_text_as_people_save_it() {
         ("label\n1\n2\n3", "header"),
         ("1\n\n2", "label 2"),
         ("a,1\nb,2\nc,3", "one column"),
+        ("a.png 1\nb.png 2\nc.png 3", "without a file name"),
+        ("1\r0.5\r2", "label 2 is `0.5`"),
     ] {
         folder.write("labels", text);
         folder.fails("data convert images.npy --labels labels -o out.npy", &["labels", said]);
@@ -289,5 +291,24 @@ fn the_same_images_on_other_scales_train_equally_well() {
         unit
     );
     folder.run("train train.npy --recipe small.toml -o bytes");
-    folder.fails("features bytes test.floats -o out.npy", &["from 0 to 255", "--range"]);
+    let bytes = folder.load("test.npy").values.to_doubles();
+    for other in [&bytes / 255.0, (&bytes - 73.0) / 90.0, &bytes * 16.0] {
+        folder.save("other.npy", Values::Doubles(other));
+        folder.fails("features bytes other.npy -o out.npy", &["from 0 to 255", "--range"]);
+    }
+    folder.save("other.npy", Values::Bytes(bytes.mapv(|byte| u8::from(byte > 128.0))));
+    folder.fails("features bytes other.npy -o out.npy", &["from 0 to 1,", "--range"]);
+}
+
+#[test]
+fn values_that_one_range_would_flatten_are_refused_for_training() {
+    let folder = Folder::new();
+    let values = |shape: &[usize], scale: fn(&IxDyn) -> f64| {
+        Values::Doubles(ArrayD::from_shape_fn(shape, |at| scale(&at) * (at[0] * 7 % 11) as f64))
+    };
+    folder.save("columns.npy", values(&[40, 6], |at| if at[1] == 0 { 900.0 } else { 1.0 }));
+    folder.save("channels.npy", values(&[40, 1, 50, 3], |at| if at[3] == 2 { 1.0 } else { 900.0 }));
+    folder.fails("train columns.npy -o model", &["5 of an image's 6 values", "--range"]);
+    folder.fails("train channels.npy -o model", &["channel 2", "--range"]);
+    folder.run("train columns.npy -o model --range 0,10");
 }

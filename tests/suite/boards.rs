@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use retinula::Shape;
 use retinula::rtn::Rtn;
-use retinula::verify::{self, BOARDS, Board, BoardError, Firmware, Target};
-use retinula::{Error, Shape};
-use retinula_kernel::protocol::Refusal;
+use retinula::verify::{self, BOARDS, Board, Firmware, Target};
 use serialport::{SerialPort, TTYPort};
 
 use crate::kernel::resealed;
@@ -181,16 +180,39 @@ fn a_board_whose_model_takes_other_images_says_so() {
 }
 
 #[test]
-fn a_board_refuses_a_model_that_fails_its_self_test() {
-    let rtn = Rtn::new(resealed(&model(10), |file| file[48] ^= 1)).unwrap();
-    let result = verify::verify(
+fn a_chip_that_computes_wrongly_fails_its_self_test_and_is_still_compared() {
+    // One SMLAD becomes an SMLADX, which crosses its halfwords.
+    let (rtn, board) = (model(10), board("qemu-m4"));
+    let image = Firmware::build(board).unwrap().image(&rtn).unwrap();
+    let mut records: Vec<_> = ihex::Reader::new(&image).map(Result::unwrap).collect();
+    for record in &mut records {
+        if let ihex::Record::Data { value, .. } = record
+            && let Some(at) = value.windows(4).position(|bytes| bytes == [0x25, 0xFB, 0x0A, 0x33])
+        {
+            value[at + 2] |= 0x10;
+        }
+    }
+    let image = ihex::create_object_file_representation(&records).unwrap();
+    let report = verify::verify(
         &rtn,
-        &noise(1, SHAPE, 0),
-        Target::Emulated { board: board("qemu-m0"), image: None },
+        &noise(2, SHAPE, 0),
+        Target::Emulated { board, image: Some(image.as_bytes()) },
         None,
+    )
+    .unwrap();
+    assert!(report.same_model);
+    assert_mentions(&report.failure().unwrap(), &["self-test", "image 0, layer 1 (dense)"]);
+}
+
+#[test]
+fn another_model_file_fails_even_if_its_outputs_agree() {
+    let folder = folder();
+    folder.write("renamed.rtn", &resealed(&model(10), |file| file[52] = b'C')[..]);
+    folder.run("firmware renamed.rtn --board qemu-m0 -o renamed.hex");
+    folder.fails(
+        "verify model.rtn images.npy --board qemu-m0 --image renamed.hex -q",
+        &["different model"],
     );
-    let failed = Refusal::Model(retinula_kernel::Error::SelfTest);
-    assert!(matches!(result, Err(Error::Board(BoardError::Refused(refusal))) if refusal == failed));
 }
 
 #[test]
@@ -249,6 +271,11 @@ fn a_board_that_hangs_or_never_starts_is_an_error() {
     );
 }
 
+/// Sees each byte with its place in its direction, and may change or drop it.
+trait Meddle: FnMut(usize, u8) -> Option<u8> + Send + 'static {}
+
+impl<F: FnMut(usize, u8) -> Option<u8> + Send + 'static> Meddle for F {}
+
 /// A micro:bit under QEMU with no instruction counting, behind a pseudo-terminal.
 struct Wired {
     qemu: Child,
@@ -256,8 +283,7 @@ struct Wired {
 }
 
 impl Wired {
-    /// `meddle` sees each byte with its place in its direction, and may change or drop it.
-    fn new(folder: &Folder, meddle: fn(usize, u8) -> Option<u8>) -> Self {
+    fn new(folder: &Folder, meddle: impl Meddle + Copy) -> Self {
         folder.run("firmware model.rtn --board microbit -o microbit.hex");
         let mut qemu = Command::new("qemu-system-arm");
         qemu.args("-M microbit -display none -monitor none -serial stdio -device loader,file=microbit.hex".split(' '));
@@ -289,7 +315,7 @@ impl Drop for Wired {
 fn relay(
     from: impl Read + Send + 'static,
     mut to: impl Write + Send + 'static,
-    meddle: fn(usize, u8) -> Option<u8>,
+    mut meddle: impl Meddle,
 ) {
     std::thread::spawn(move || {
         let bytes = std::io::BufReader::new(from).bytes().map_while(Result::ok);
@@ -316,13 +342,33 @@ fn the_micro_bit_image_verifies_over_a_serial_port_again_and_again() {
 #[test]
 fn damaged_and_lost_bytes_on_the_line_are_sent_again() {
     let folder = folder();
-    let board = Wired::new(&folder, |place, byte| match place {
-        _ if byte == 0 => Some(0),
-        150 | 900 | 901 => Some(!byte),
-        260 | 1700 => None,
-        _ => Some(byte),
+    let mut zeros = 0;
+    let board = Wired::new(&folder, move |place, byte| {
+        zeros += usize::from(byte == 0);
+        match (place, byte, zeros) {
+            (150 | 900 | 901, _, _) => Some(!byte),
+            // One of two zeros in a row ends a frame.
+            (260 | 1700, _, _) | (_, 0, 33 | 34) => None,
+            _ => Some(byte),
+        }
     });
-    assert_eq!(folder.json(&board.verify())["mismatches"], 0);
+    assert_eq!(folder.json(&board.verify().replace("timeout 2", "timeout 4"))["mismatches"], 0);
+}
+
+#[test]
+fn a_line_full_of_noise_is_an_error() {
+    let (mut wire, terminal) = TTYPort::pair().unwrap();
+    let chatter = std::thread::spawn(move || {
+        (0..600).try_for_each(|_| {
+            std::thread::sleep(Duration::from_millis(5));
+            wire.write_all(b"hello\0")
+        })
+    });
+    folder().fails(
+        &format!("verify model.rtn images.npy --timeout 1 --port {}", terminal.name().unwrap()),
+        &["damaged", "115200"],
+    );
+    let _ = chatter.join();
 }
 
 #[test]

@@ -142,7 +142,7 @@ fn the_demo_does_the_whole_job() {
 fn without_qemu_the_demo_says_how_to_install_it() {
     let folder = Folder::with_figures();
     let output = folder
-        .command("demo --data train.npy --labels train.txt --board qemu-m4")
+        .command("demo --data train.npy --labels train.txt")
         .env("PATH", "")
         .output()
         .unwrap();
@@ -150,5 +150,14 @@ fn without_qemu_the_demo_says_how_to_install_it() {
     assert_mentions(
         &String::from_utf8_lossy(&output.stdout),
         &["720 training and 180 test", "qemu-m4 skipped", "install qemu"],
+    );
+    assert!(
+        !folder
+            .command("demo --data train.npy --labels train.txt --board qemu-m4")
+            .env("PATH", "")
+            .output()
+            .unwrap()
+            .status
+            .success()
     );
 }

@@ -82,7 +82,7 @@ fn classes_are_matched_by_name_or_else_by_number() {
     let matched = |data: &str, model: &str| labels(data).indices_in(&labels(model).names).ok();
     assert_eq!(labels("b 10 2 a 1").names, ["1", "2", "10", "a", "b"]);
     assert_eq!(matched("10 1 10", "1 2 10"), Some(vec![2, 0, 2]));
-    assert_eq!(matched("1 0", "cat dog"), Some(vec![1, 0]));
-    assert_eq!(matched("1 2", "cat dog"), None);
+    assert_eq!(matched("1 0", "cat dog"), None);
+    assert_eq!(labels("1 0").indices_in(&["shirt".into(), "bag".into()]).ok(), Some(vec![1, 0]));
     assert_eq!(matched("cat fox", "cat dog"), None);
 }

@@ -11,7 +11,7 @@ use retinula::Shape;
 use retinula::data::{Options, Split, Values};
 
 use crate::arrays::classes;
-use crate::support::Folder;
+use crate::support::{Folder, figures};
 
 fn png(image: impl Into<DynamicImage>) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
@@ -61,7 +61,8 @@ fn deep_and_palette_pngs_give_the_colours_that_a_viewer_shows() {
         "deep.png",
         png(ImageBuffer::<Luma<u16>, _>::from_raw(3, 1, vec![256, 32768, 65535]).unwrap()),
     );
-    assert_eq!(bytes(&folder, "deep.png"), [1, 128, 255]);
+    folder.run("data convert deep.png -o deep.npy");
+    assert_eq!(bytes(&folder, "deep.npy"), [1, 128, 255]);
 
     let mut file = Vec::new();
     let mut encoder = png::Encoder::new(&mut file, 3, 1);
@@ -71,6 +72,22 @@ fn deep_and_palette_pngs_give_the_colours_that_a_viewer_shows() {
     encoder.write_header().unwrap().write_image_data(&[0b1000_0100]).unwrap();
     folder.write("palette.png", file);
     assert_eq!(bytes(&folder, "palette.png"), [7, 8, 9, 1, 2, 3, 40, 50, 60]);
+}
+
+#[test]
+fn a_narrow_band_of_16_bit_values_is_learned_from_as_well_as_bytes_are() {
+    let (folder, (images, labels)) = (Folder::with_figures(), figures(300, 2));
+    for (index, (pixels, &class)) in images.bytes.outer_iter().zip(&labels.classes).enumerate() {
+        let words = pixels.iter().map(|&byte| 29_500 + u16::from(byte)).collect();
+        let picture = ImageBuffer::<Luma<u16>, Vec<u16>>::from_raw(28, 28, words).unwrap();
+        folder.write(&format!("thermal/{}/{index}.png", labels.names[class]), png(picture));
+    }
+    let [bytes, words] = ["test.npy --labels test.txt", "thermal"].map(|data| {
+        folder.run(&format!("train {data} --recipe small.toml -o model"));
+        folder.json(&format!("fit model {data} -o model"))["validation_accuracy"].as_f64().unwrap()
+    });
+    assert!(words > bytes - 0.07, "{words} against {bytes}");
+    folder.fails("predict model test.npy", &["--range"]);
 }
 
 #[test]
@@ -123,6 +140,16 @@ fn splits_are_found_and_a_limit_takes_from_every_class() {
     assert_eq!(found(Options { limit: Some(3), ..Options::default() }), "aab");
     assert_eq!(found(Options { default_split: Split::Test, ..Options::default() }), "b");
 
+    folder.write("kaggle/seg_train/a/1.png", grey(2, 0));
+    folder.write("kaggle/seg_test/b/1.png", grey(2, 0));
+    assert_eq!(classes(&folder.load_labelled("kaggle", Options::default()).unwrap()), ["a"]);
+    folder.write("vehicles/train/1.png", grey(2, 0));
+    folder.write("vehicles/car/1.png", grey(2, 0));
+    assert_eq!(
+        classes(&folder.load_labelled("vehicles", Options::default()).unwrap()),
+        ["car", "train"]
+    );
+
     folder.write("set/train/stray.png", grey(2, 0));
     assert_eq!(folder.load("set").len(), 6);
     assert!(
@@ -160,6 +187,11 @@ fn a_damaged_picture_is_named_or_skipped_and_counted() {
     let output = folder.command("data convert set -o out.npy --skip-damaged").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("skipped 2 damaged of 4"));
     assert_eq!(bytes(&folder, "out.npy")[900..], [9; 900]);
+
+    let mut jpeg = Cursor::new(Vec::new());
+    image::load_from_memory(&noisy).unwrap().write_to(&mut jpeg, ImageFormat::Jpeg).unwrap();
+    folder.write("cut.jpg", &jpeg.get_ref()[..jpeg.get_ref().len() - 100]);
+    folder.fails("data convert cut.jpg -o out.npy", &["cut.jpg", "cut short"]);
 
     folder.write("empty/README", "");
     folder.fails("train empty -o model", &["empty", "no images"]);

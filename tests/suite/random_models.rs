@@ -50,9 +50,22 @@ impl Builder {
         pool: [u32; 2],
         floor: u32,
     ) -> Self {
+        let brightest = ((1 << 24) / (height * width * self.shape.channels)).isqrt();
+        let brightness =
+            if self.extreme { brightest } else { self.stream.random_range(0..=brightest) };
         let table = self.table();
-        let words =
-            [filters, signs, height, width, stride, pool[0], pool[1], floor, table.len() as u32];
+        let words = [
+            filters,
+            signs,
+            height,
+            width,
+            stride,
+            pool[0],
+            pool[1],
+            floor,
+            brightness,
+            table.len() as u32,
+        ];
         self.push(
             2,
             &words,

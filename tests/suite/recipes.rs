@@ -102,6 +102,7 @@ fn the_default_recipe_suits_any_shape_and_keeps_its_scratch_small() {
         (300, 1, 1),
         (1, 16_000, 1),
         (12, 12, 37),
+        (16, 16, 200),
     ];
     for shape in shapes.map(|(height, width, channels)| Shape::new(height, width, channels)) {
         let mut recipe = Recipe::default_for(shape);

@@ -63,15 +63,16 @@ fn activate(level: i64, table: &[u8]) -> u8 {
     if table.is_empty() { level.clamp(0, 255) as u8 } else { table[level.clamp(0, 1023) as usize] }
 }
 
-fn normalize(patch: &[i64], floor: i64) -> Vec<i64> {
+fn normalize(patch: &[i64], floor: i64, brightness: i64) -> Vec<i64> {
     let (n, sum) = (patch.len() as i64, patch.iter().sum::<i64>());
     let energy = (dot(patch, patch) - sum * sum / n + floor).min(u32::MAX.into());
     let k = (0..16).find(|k| energy << (2 * k) >= 1 << 30).unwrap();
     let inverse = (1 << 29) / (energy << (2 * k)).isqrt();
     let unit = 1 << (26 - k);
+    let level = ((256 * sum / n - 32768) * brightness + 32768).div_euclid(65536);
     patch
         .iter()
-        .map(|x| ((256 * x - 256 * sum / n) * inverse + unit / 2).div_euclid(unit))
+        .map(|x| ((256 * x - 256 * sum / n) * inverse + unit / 2).div_euclid(unit) + level)
         .collect()
 }
 
@@ -84,15 +85,25 @@ fn dense(body: &mut Cursor, input: &Map) -> Map {
 }
 
 fn conv(body: &mut Cursor, input: &Map) -> Map {
-    let [filters, signs, height, width, stride, pool_height, pool_width, floor, table_bytes] =
-        body.words();
+    let [
+        filters,
+        signs,
+        height,
+        width,
+        stride,
+        pool_height,
+        pool_width,
+        floor,
+        brightness,
+        table_bytes,
+    ] = body.words();
     let (rescales, table) = (body.rescales(filters * signs), body.bytes(table_bytes));
     let weights = body.weights(filters, height * width * input.shape[2]);
     let patch = |top: usize, left: usize| {
         let places = ndarray::indices((height, width, input.shape[2])).into_iter();
         let patch: Vec<i64> =
             places.map(|(y, x, c)| input.at(top * stride + y, left * stride + x, c)).collect();
-        if floor > 0 { normalize(&patch, floor as i64) } else { patch }
+        if floor > 0 { normalize(&patch, floor as i64, brightness as i64) } else { patch }
     };
 
     let rows = ((input.shape[0] - height) / stride + 1) / pool_height;

@@ -7,7 +7,7 @@ use retinula::data::Images;
 use retinula::model::{Layer, Model};
 use retinula::{Error, Shape};
 
-use crate::support::{Folder, SMALL, figures, noise, stream, trained, try_train};
+use crate::support::{Folder, SMALL, assert_mentions, figures, noise, stream, trained, try_train};
 
 fn tensor(layer: &Layer, name: &str) -> Array2<f64> {
     let array = layer.tensors.0[name].mapv(f64::from);
@@ -86,8 +86,8 @@ fn a_gaussian_rbm_puts_its_exact_modes_on_the_clusters_of_its_data() {
 fn whitened(layer: &Layer, patch: ArrayView1<f64>) -> Array1<f64> {
     let normalized = match layer.tensors.has("contrast_floor") {
         true => {
-            (&patch - patch.mean().unwrap())
-                / (patch.var(0.0) + vector(layer, "contrast_floor")[0]).sqrt()
+            let (mean, floor) = (patch.mean().unwrap(), vector(layer, "contrast_floor")[0]);
+            (&patch - mean) / (patch.var(0.0) + floor).sqrt() + (255.0 * mean - 128.0) / 128.0
         }
         false => patch.to_owned(),
     };
@@ -105,7 +105,7 @@ fn patch_features_are_those_of_the_plain_unfolded_steps() {
         let model = trained(
             &images,
             &format!(
-                "[[layer]]\nkind = 'patch-rbm'\nepochs = 1\npatches = 999\nthreshold = 0.3\n{keys}"
+                "[[layer]]\nkind = 'patch-rbm'\nepochs = 1\npatches = 999\nthreshold = 0.3\nbrightness = 1\n{keys}"
             ),
         );
         let (layer, weights) = (&model.layers[0], tensor(&model.layers[0], "weights"));
@@ -181,6 +181,8 @@ fn the_same_seed_gives_the_same_files_on_any_number_of_threads() {
     };
     let one = files("--threads 1");
     assert!(one == files("--threads 2") && one == files("--threads 7"));
+    folder.run("train train.npy --recipe stack.toml -o model --resume");
+    assert!(one == folder.read("model"), "resuming a finished model keeps its head");
     assert!(one != files("--threads 2 --seed 1"));
 }
 
@@ -294,6 +296,42 @@ fn a_hundred_times_the_usual_learning_rate_stops_with_advice_and_writes_nothing(
         &["diverged", "lower `learning_rate`"],
     );
     assert!(!folder.path("model").exists());
+}
+
+#[test]
+fn a_layer_that_gives_all_images_the_same_features_is_an_error() {
+    let (images, _) = figures(100, 0);
+    for recipe in [
+        format!("{SMALL}threshold = 100"),
+        "[[layer]]\nkind = 'rbm'\nlearning_rate = 3\nepochs = 5".into(),
+    ] {
+        assert_mentions(
+            &try_train(&images, &recipe).unwrap_err().to_string(),
+            &["`learning_rate`"],
+        );
+    }
+}
+
+#[test]
+fn the_default_recipe_sees_brightness_and_a_signal_s_level_and_amplitude() {
+    let level: fn(u8, u8) -> u8 = |class, noise| 50 + 60 * class + noise / 8;
+    let amplitude = |class, noise| 128 - 16 * (class + 1) + noise / 8 * (class + 1);
+    let (picture, signal) = (Shape::new(16, 16, 1), Shape::new(1, 200, 1));
+    let folder = Folder::new();
+    folder.write("labels.txt", "a\nb\nc\n".repeat(100));
+    for (shape, pixel) in [(picture, level), (signal, level), (signal, amplitude)] {
+        let mut images = noise(300, shape, 0);
+        images
+            .bytes
+            .indexed_iter_mut()
+            .for_each(|((image, _), byte)| *byte = pixel((image % 3) as u8, *byte));
+        folder.save("images.npy", images);
+        folder.run("train images.npy -o model");
+        let accuracy =
+            folder.json("fit model images.npy --labels labels.txt -o model")["validation_accuracy"]
+                .as_f64();
+        assert!(accuracy > Some(0.95), "{accuracy:?} on {shape}");
+    }
 }
 
 #[test]

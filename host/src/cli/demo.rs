@@ -1,7 +1,6 @@
 //! The whole job in one command.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Instant;
 
 use retinula::data::{self, Dataset, Images, Input, Labels, Sizing, Split, shapes};
@@ -15,7 +14,6 @@ use retinula::{Error, Result, files, fit, picture, progress, train};
 use serde_json::json;
 
 use super::options::{self, Reading};
-use super::verify::verdict;
 use super::{Global, print_line};
 
 const GENERATED_IMAGES: usize = 7500;
@@ -43,7 +41,7 @@ struct Labelled {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<ExitCode> {
+    pub fn run(self, global: &Global) -> Result<()> {
         let start = Instant::now();
         let say = |step: &str, text: String| {
             let line = format!("{step:<8}{text}");
@@ -103,7 +101,7 @@ impl Args {
             ),
         )?;
 
-        let reports = self.verify(&rtn, &test.images, |text| say("verify", text))?;
+        let (reports, skipped) = self.verify(&rtn, &test.images, |text| say("verify", text))?;
         say(
             "files",
             [&float_path, &rtn_path, &filters_path]
@@ -113,9 +111,12 @@ impl Args {
         let seconds = start.elapsed().as_secs_f64();
         global.print(
             format!("done in {seconds:.0} s"),
-            json!({"seconds": seconds, "float_accuracy": float, "accuracy": integer, "model": summary, "verify": reports}),
+            json!({"seconds": seconds, "float_accuracy": float, "accuracy": integer, "model": summary, "verify": reports, "skipped": skipped}),
         )?;
-        Ok(reports.iter().find(|report| report.mismatches > 0).map_or(ExitCode::SUCCESS, verdict))
+        reports
+            .iter()
+            .find_map(Report::failure)
+            .map_or(Ok(()), |failure| Err(BoardError::Unproven(failure).into()))
     }
 
     /// The model's input, and the training and the test half.
@@ -134,15 +135,14 @@ impl Args {
             None => shapes::generate(GENERATED_IMAGES, seed),
         };
         let input = first.input(sizing, self.reading.range)?;
-        let prepare = |dataset: Dataset| {
-            let (images, labels) = dataset.into_labelled_images(input, Some(input.range))?;
+        let prepare = |dataset: Dataset, range| {
+            let (images, labels) = dataset.into_labelled_images(input, range)?;
             Ok::<_, Error>(Labelled { images, labels })
         };
-        let first = prepare(first)?;
-        let second = self
-            .data
-            .as_deref()
-            .map(|path| prepare(load(path, Split::Test, Sizing::Shape(input.shape))?));
+        let first = prepare(first, Some(input.range))?;
+        let second = self.data.as_deref().map(|path| {
+            prepare(load(path, Split::Test, Sizing::Shape(input.shape))?, self.reading.range)
+        });
         if let Some(second) = second.transpose()?.filter(|second| second.images != first.images) {
             return Ok((input, first, second));
         }
@@ -160,13 +160,14 @@ impl Args {
         Ok((input, part(&train), part(&test)))
     }
 
-    /// Verifies on the boards that can be run here, and says what the others lack.
+    /// Verifies on the boards that can be run here, and says why not on the others. A board that was
+    /// asked for by name is not skipped.
     fn verify(
         &self,
         rtn: &Rtn,
         images: &Images,
         say: impl Fn(String) -> Result<()>,
-    ) -> Result<Vec<Report>> {
+    ) -> Result<(Vec<Report>, Vec<String>)> {
         let is_quick = self.data.is_none() && self.board.is_empty();
         let mut boards =
             if self.board.is_empty() { BOARDS.iter().collect() } else { self.board.clone() };
@@ -177,24 +178,30 @@ impl Args {
         let count = images.len().min(if is_quick { 200 } else { 1000 });
         let images = images.select(&(0..count).collect::<Vec<_>>());
 
-        let mut reports = Vec::new();
+        let (mut reports, mut skipped) = (Vec::new(), Vec::new());
         for board in boards {
-            let missing: Vec<_> = [board.require_emulator(), board.require_target()]
-                .into_iter()
-                .filter_map(Result::err)
-                .collect();
-            missing
-                .iter()
-                .try_for_each(|missing| say(format!("{} skipped: {missing}", board.name)))?;
-            if missing.is_empty() {
+            let obstacles =
                 match verify::verify(rtn, &images, Target::Emulated { board, image: None }, None) {
-                    Err(Error::Board(error @ BoardError::TooLarge { .. })) => {
-                        say(format!("{} skipped: {error}", board.name))?
+                    Err(Error::Board(BoardError::NotInstalled { .. })) if self.board.is_empty() => {
+                        [board.require_emulator(), board.require_target()]
+                            .into_iter()
+                            .filter_map(Result::err)
+                            .collect()
                     }
-                    report => say(reports.push_mut(report?).to_string())?,
-                }
+                    Err(Error::Board(error @ BoardError::TooLarge { .. }))
+                        if self.board.is_empty() =>
+                    {
+                        vec![error]
+                    }
+                    report => {
+                        say(reports.push_mut(report?).to_string())?;
+                        continue;
+                    }
+                };
+            for obstacle in obstacles {
+                say(skipped.push_mut(format!("{} skipped: {obstacle}", board.name)).clone())?;
             }
         }
-        Ok(reports)
+        Ok((reports, skipped))
     }
 }

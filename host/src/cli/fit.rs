@@ -50,11 +50,13 @@ impl Args {
         let seconds = start.elapsed().as_secs_f64();
         model.save(&self.output)?;
 
-        let (count, classes) = (images.len(), model.head.map_or(0, |head| head.classes.len()));
+        let names = model.head.map(|head| head.classes).unwrap_or_default();
+        let (count, classes) = (images.len(), names.len());
+        let shown = names[..classes.min(12)].join(", ") + if classes > 12 { ", …" } else { "" };
         let held_out = validation_accuracy
             .map_or(String::new(), |share| format!(", held-out accuracy {:.2}%", 100.0 * share));
         global.print(
-            format!("fitted {classes} classes on {count} images in {seconds:.1} s{held_out}"),
+            format!("fitted {classes} classes ({shown}) on {count} images in {seconds:.1} s{held_out}"),
             json!({"images": count, "classes": classes, "seconds": seconds, "penalty": penalty, "validation_accuracy": validation_accuracy}),
         )
     }

@@ -85,7 +85,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     match run(command, &global) {
-        Ok(code) => code,
+        Ok(()) => ExitCode::SUCCESS,
         // The reader of a pipe has seen enough.
         Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => {
             ExitCode::SUCCESS
@@ -97,7 +97,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command, global: &Global) -> Result<ExitCode> {
+fn run(command: Command, global: &Global) -> Result<()> {
     if !global.quiet {
         progress::enable();
     }
@@ -105,19 +105,18 @@ fn run(command: Command, global: &Global) -> Result<ExitCode> {
     pool.build_global()
         .map_err(|error| Error::Setting(format!("cannot start threads: {error}")))?;
     match command {
-        Command::Demo(args) => return args.run(global),
-        Command::Verify(args) => return args.run(global),
-        Command::Train(args) => args.run(global)?,
-        Command::Fit(args) => args.run(global)?,
-        Command::Export(args) => args.run(global)?,
-        Command::Eval(args) => args.run(global)?,
-        Command::Predict(args) => args.run(global)?,
-        Command::Features(args) => args.run(global)?,
-        Command::Inspect(args) => args.run(global)?,
-        Command::Firmware(args) => args.run(global)?,
-        Command::Data(command) => command.run(global)?,
+        Command::Demo(args) => args.run(global),
+        Command::Verify(args) => args.run(global),
+        Command::Train(args) => args.run(global),
+        Command::Fit(args) => args.run(global),
+        Command::Export(args) => args.run(global),
+        Command::Eval(args) => args.run(global),
+        Command::Predict(args) => args.run(global),
+        Command::Features(args) => args.run(global),
+        Command::Inspect(args) => args.run(global),
+        Command::Firmware(args) => args.run(global),
+        Command::Data(command) => command.run(global),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 impl Global {

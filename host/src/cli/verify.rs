@@ -1,10 +1,9 @@
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use retinula::data::Split;
 use retinula::rtn::Rtn;
-use retinula::verify::{self, Board, Firmware, Report, Target};
+use retinula::verify::{self, Board, BoardError, Firmware, Target};
 use retinula::{Error, Result, files};
 use serde_json::json;
 
@@ -34,7 +33,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<ExitCode> {
+    pub fn run(self, global: &Global) -> Result<()> {
         let rtn = Rtn::load(&self.model)?;
         let images = self.data.images(Split::Test, rtn.input())?;
         let image = self
@@ -48,20 +47,9 @@ impl Args {
         };
         let timeout = self.timeout.map(|seconds| Duration::from_secs(seconds.into()));
         let report = verify::verify(&rtn, &images, target, timeout)?;
-        let code = verdict(&report);
-        // A mismatch must fail even if nobody reads the report.
-        global
-            .print(&report, &report)
-            .or_else(|error| if report.mismatches > 0 { Ok(()) } else { Err(error) })?;
-        Ok(code)
+        let printed = global.print(&report, &report);
+        report.failure().map_or(printed, |failure| Err(BoardError::Unproven(failure).into()))
     }
-}
-
-/// Names the first mismatch, if there is one, and gives the exit code.
-pub fn verdict(report: &Report) -> ExitCode {
-    let Some(mismatch) = &report.first_mismatch else { return ExitCode::SUCCESS };
-    eprintln!("error: {}: {mismatch}", report.board);
-    ExitCode::FAILURE
 }
 
 #[derive(clap::Args)]

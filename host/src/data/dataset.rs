@@ -85,7 +85,8 @@ impl Images {
 pub struct Dataset {
     /// Where they came from.
     pub path: PathBuf,
-    /// Of shape (N, height, width, channels), in row-major order.
+    /// Of shape (N, height, width, channels), in row-major order. If any picture has 16 bits, all
+    /// are floats from 0 to 65535.
     pub values: Values,
     /// One an image.
     pub labels: Option<Labels>,
@@ -149,30 +150,18 @@ impl Dataset {
 
     /// The input for a new model on these images. `range` overrides the one found from their values.
     pub fn input(&self, sizing: Sizing, range: Option<ValueRange>) -> Result<Input> {
-        let range = range.unwrap_or_else(|| match self.files.is_empty() {
-            true => ValueRange::for_training(&self.values),
-            false => ValueRange::BYTE,
-        });
+        let found = || ValueRange::for_training(&self.values, !self.files.is_empty());
+        let range =
+            range.map_or_else(found, Ok).map_err(|problem| Error::data(&self.path, problem))?;
         Ok(Input { shape: sizing.apply(self.shape())?, range })
     }
 
     /// The images as a model takes them. `range` says what their values mean, if not what the
     /// model's training data's did.
     pub fn into_images(self, input: Input, range: Option<ValueRange>) -> Result<Images> {
-        let range = match range {
-            Some(range) => range,
-            None if !self.files.is_empty() => ValueRange::BYTE,
-            None => input.range.for_inference(&self.values).map_err(|found| {
-                let advice = "say which values stand for those two with --range LOW,HIGH";
-                Error::data(
-                    &self.path,
-                    format!(
-                        "the values run from {found}, but the model's ran from {}; {advice}",
-                        input.range
-                    ),
-                )
-            })?,
-        };
+        let found = || input.range.for_inference(&self.values, !self.files.is_empty());
+        let range =
+            range.map_or_else(found, Ok).map_err(|problem| Error::data(&self.path, problem))?;
         let (mut shape, wanted) = (self.shape(), input.shape);
         let is_flat = |shape: Shape| shape.values() == shape.width as usize;
         let is_picture = |shape: Shape| shape.height > 1 && shape.width > 1;
@@ -186,7 +175,9 @@ impl Dataset {
             if !converts || is_picture(shape) != is_picture(wanted) {
                 return Err(Error::data(
                     &self.path,
-                    format!("the images are {shape}, but the model takes {wanted}"),
+                    format!(
+                        "the images are {shape}, but the model takes {wanted} (see --shape and --channels)"
+                    ),
                 ));
             }
             progress::note(format!("resizing the images from {shape} to {wanted}"));
@@ -207,19 +198,22 @@ impl Dataset {
         Ok((self.into_images(input, range)?, labels))
     }
 
-    /// The same images at a size. Only bytes can change size.
+    /// The same images at a size, and pictures as bytes. Of arrays, only bytes can change size.
     pub fn resized(self, sizing: Sizing) -> Result<Self> {
         let shape = sizing.apply(self.shape())?;
-        if shape == self.shape() {
+        let (is_bytes, is_picture) =
+            (matches!(self.values, Values::Bytes(_)), !self.files.is_empty());
+        if shape == self.shape() && (is_bytes || !is_picture) {
             return Ok(self);
         }
-        if !matches!(self.values, Values::Bytes(_)) {
+        if !is_bytes && !is_picture {
             return Err(Error::data(
                 &self.path,
                 "only pictures and arrays of bytes can be resized",
             ));
         }
-        let (path, total, range) = (self.path.clone(), self.total, ValueRange::BYTE);
+        let range = if is_bytes { ValueRange::BYTE } else { ValueRange::WORD };
+        let (path, total) = (self.path.clone(), self.total);
         Ok(Self::new(&path, self.into_images(Input { shape, range }, Some(range))?.into(), total))
     }
 }

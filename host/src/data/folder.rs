@@ -1,5 +1,7 @@
 //! Folders of pictures: flat, or with a folder a class, and perhaps split into `train` and `test`.
 
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
@@ -23,7 +25,18 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
         (natural_key(&stem(a)), a.file_name()).cmp(&(natural_key(&stem(b)), b.file_name()))
     });
     for entry in walk.into_iter().filter_entry(|entry| !is_clutter(entry)) {
-        let entry = entry.map_err(|error| Error::data(folder, error))?;
+        let entry = match entry {
+            // A dangling link matters only if it names a picture, which then fails to open.
+            Err(error)
+                if error.io_error().is_some_and(|error| error.kind() == ErrorKind::NotFound) =>
+            {
+                files.extend(
+                    error.path().filter(|path| picture::is_picture(path)).map(Path::to_owned),
+                );
+                continue;
+            }
+            entry => entry.map_err(|error| Error::data(folder, error))?,
+        };
         if entry.file_type().is_file() && picture::is_picture(entry.path()) {
             files.push(entry.into_path());
         }
@@ -33,8 +46,10 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
     let mut root = folder.to_owned();
     loop {
         let half = |split| split_folder(&root, &files, split);
-        let has_both = half(Split::Train).is_some() && half(Split::Test).is_some();
-        let inner = if has_both { options.pick(&root, half)? } else { wrapper(&root, &files) };
+        // A lone `train` that holds pictures is a class.
+        let is_split = half(Split::Train)
+            .is_some_and(|train| half(Split::Test).is_some() || holds_only_folders(&train, &files));
+        let inner = if is_split { options.pick(&root, half)? } else { wrapper(&root, &files) };
         let Some(inner) = inner else { break };
         files.retain(|file| file.starts_with(&inner));
         root = inner;
@@ -80,18 +95,24 @@ fn subfolder(root: &Path, file: &Path) -> Option<String> {
     Some(first.to_string_lossy().into_owned())
 }
 
+/// The folder of a split: one named for it, or one that holds only class folders and has the word in
+/// its name, such as `seg_train`.
 fn split_folder(root: &Path, files: &[PathBuf], split: Split) -> Option<PathBuf> {
-    let names: &[&str] = match split {
-        Split::Train => &["train", "training"],
-        Split::Test => &["test", "testing", "val", "valid", "validation"],
+    let names: BTreeSet<String> = files.iter().filter_map(|file| subfolder(root, file)).collect();
+    let is_for = |name: &str, word: &str| {
+        let has_word =
+            || name.split(|c: char| !c.is_alphabetic()).any(|part| part.eq_ignore_ascii_case(word));
+        name.eq_ignore_ascii_case(word) || has_word() && holds_only_folders(&root.join(name), files)
     };
-    let find = |name| {
-        files
-            .iter()
-            .filter_map(|file| subfolder(root, file))
-            .find(|found| found.eq_ignore_ascii_case(name))
-    };
-    names.iter().copied().find_map(find).map(|name| root.join(name))
+    split
+        .words()
+        .iter()
+        .find_map(|word| names.iter().find(|name| is_for(name, word)))
+        .map(|name| root.join(name))
+}
+
+fn holds_only_folders(folder: &Path, files: &[PathBuf]) -> bool {
+    files.iter().all(|file| file.parent() != Some(folder))
 }
 
 /// The one folder under `root`, if all pictures lie in folders of its own.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::path::Path;
 
-use super::{Values, array, idx, npy};
+use super::{Values, array, idx, npy, picture};
 use crate::math::random::Key;
 use crate::{Error, Result, progress};
 
@@ -73,6 +73,7 @@ impl Labels {
     }
 
     fn from_text(text: &str, path: &Path) -> Result<Self> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let names = text.trim().lines().enumerate().map(|(index, line)| {
             let line = line.trim();
             let quoted = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
@@ -86,12 +87,15 @@ impl Labels {
             if name.contains('"') || quoted.is_none() && name.contains([',', ';', '\t']) {
                 return refuse("expected one column; put a name with a comma in double quotes");
             }
+            if name.split(' ').next().is_some_and(|word| picture::is_picture(word.as_ref())) {
+                return refuse("expected only the class, without a file name");
+            }
             // NumPy's savetxt writes 3 as 3.000000000000000000e+00.
-            let number = name
-                .parse::<f64>()
-                .ok()
-                .filter(|number| number.fract() == 0.0 && name.contains('.'));
-            Ok(number.map_or_else(|| name.to_owned(), |number| (number as i64).to_string()))
+            match name.parse::<f64>().ok().filter(|_| name.contains('.')) {
+                Some(number) if number.fract() == 0.0 => Ok((number as i64).to_string()),
+                Some(_) => refuse("expected a name or a whole number"),
+                None => Ok(name.to_owned()),
+            }
         });
         Ok(Self::from_names(names.collect::<Result<_>>()?))
     }
@@ -164,17 +168,17 @@ impl Labels {
     }
 
     /// Each image's class as an index into a model's classes, matched by name. If one side has only
-    /// the numbers 0, 1, 2… and the other as many names, they are matched in order.
+    /// the numbers 0, 1, 2… and the other a data set's own list of names, they are matched in order.
     pub fn indices_in(&self, model: &[String]) -> Result<Vec<usize>> {
         let is_counted = |names: &[String]| {
             names.iter().zip(0..).all(|(name, index)| *name == format!("{index}"))
         };
         let known: HashMap<_, _> = model.iter().zip(0..).collect();
-        let shares_a_name = self.names.iter().any(|name| known.contains_key(name));
-        if !shares_a_name
-            && self.names.len() == model.len()
-            && (is_counted(&self.names) || is_counted(model))
-        {
+        // Alphabetical order may be an accident of sorting folders, and says nothing of any numbers.
+        let is_ordered = |names: &[String]| !names.is_sorted_by_key(|name| natural_key(name));
+        let are_numbered = is_counted(&self.names) && is_ordered(model)
+            || is_ordered(&self.names) && is_counted(model);
+        if are_numbered && self.names.len() == model.len() {
             let (ours, theirs) = (&self.names[0], &model[0]);
             progress::note(format!(
                 "matching classes by their order: `{ours}` is the model's `{theirs}`, and so on"

@@ -6,6 +6,7 @@
 mod array;
 mod cifar;
 mod dataset;
+mod decode;
 pub mod download;
 mod folder;
 mod idx;
@@ -148,9 +149,19 @@ impl Options {
     }
 }
 
+impl Split {
+    /// What people call this half, the usual word first.
+    fn words(self) -> &'static [&'static str] {
+        match self {
+            Self::Train => &["train", "training"],
+            Self::Test => &["test", "testing", "val", "valid", "validation"],
+        }
+    }
+}
+
 impl std::fmt::Display for Split {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if *self == Self::Train { "train" } else { "test" })
+        f.write_str(self.words()[0])
     }
 }
 

@@ -47,13 +47,14 @@ fn layout(reader: &mut impl Read, path: &Path) -> Result<Layout> {
 /// Reads labels, which may be numbers or strings.
 pub(super) fn read_labels(mut reader: impl Read, path: &Path) -> Result<Labels> {
     let layout = layout(&mut reader, path)?;
-    if layout.kind != 'U' {
+    if !matches!(layout.kind, 'U' | 'S') {
         return Labels::from_values(&layout.read(reader, path, None)?, path);
     }
     let length = layout.bytes.max(1);
     let shape = [&layout.shape[..], &[length]].concat();
-    let letters = Layout { kind: 'u', bytes: 4, is_fortran: false, shape, ..layout }
-        .read(reader, path, None)?;
+    let bytes = if layout.kind == 'U' { 4 } else { 1 };
+    let letters =
+        Layout { kind: 'u', bytes, is_fortran: false, shape, ..layout }.read(reader, path, None)?;
     let letters = letters.to_doubles();
     let name = |codes: &[f64]| {
         codes
@@ -78,7 +79,11 @@ pub(super) fn load_archive(path: &Path, options: &Options) -> Result<Dataset> {
     let keys: Vec<String> = names.collect();
     let find = |stems: &[&str], split: Option<Split>| {
         let forms = |stem: &&str| match split {
-            Some(split) => vec![format!("{stem}_{split}"), format!("{split}_{stem}")],
+            Some(split) => split
+                .words()
+                .iter()
+                .flat_map(|word| [format!("{stem}_{word}"), format!("{word}_{stem}")])
+                .collect(),
             None => vec![(*stem).to_owned()],
         };
         stems

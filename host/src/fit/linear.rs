@@ -75,7 +75,7 @@ fn search(features: &Features, labels: &Labels, key: Key, bar: &Bar) -> (Report,
         return best;
     }
 
-    let mut best_loss = f64::INFINITY;
+    let (mut best_loss, mut first_loss) = (f64::INFINITY, None);
     for step in 0..MOST_PENALTIES {
         let penalty = strongest / PENALTY_FACTOR.powi(step as i32);
         let (mut loss, mut right) = (0.0, 0);
@@ -87,8 +87,12 @@ fn search(features: &Features, labels: &Labels, key: Key, bar: &Bar) -> (Report,
             right += score.right;
         }
         bar.advance(1);
-        if loss > 0.995 * best_loss {
+        // A weak signal gains little at first, while the penalty is still far too strong for it.
+        let has_taken_off = best_loss < 0.9 * *first_loss.get_or_insert(loss);
+        if loss > best_loss * if has_taken_off { 0.995 } else { 1.02 } {
             break;
+        } else if loss >= best_loss {
+            continue;
         }
         best_loss = loss;
         let report = Report { penalty, validation_accuracy: Some(right as f64 / held_out) };
@@ -97,19 +101,20 @@ fn search(features: &Features, labels: &Labels, key: Key, bar: &Bar) -> (Report,
     best
 }
 
-/// Deals each class's images round the folds. An image that is alone in its class is never held out.
+/// Deals each class's images round the folds from the first, so that small classes stay in balance.
+/// An image that is alone in its class is never held out.
 fn folds(features: &Features, labels: &Labels, key: Key) -> Vec<Fold> {
     let counts = labels.counts();
-    let mut order = key.shuffled(labels.classes.len());
-    order.retain(|&image| counts[labels.classes[image]] > 1);
-    order.sort_by_key(|&image| labels.classes[image]);
-    let mut fold_of = vec![None; labels.classes.len()];
-    order.iter().enumerate().for_each(|(place, &image)| fold_of[image] = Some(place % FOLDS));
-
-    let needed = (ENOUGH_HELD_OUT * FOLDS).div_ceil(order.len().max(1));
+    let (mut dealt, mut fold_of) = (vec![0; counts.len()], vec![None; labels.classes.len()]);
+    for image in key.shuffled(labels.classes.len()) {
+        let class = labels.classes[image];
+        fold_of[image] = (counts[class] > 1).then_some(dealt[class] % FOLDS);
+        dealt[class] += 1;
+    }
     let fold = |fold| {
         let (held_out, kept) = (0..fold_of.len()).partition(|&image| fold_of[image] == Some(fold));
         Fold { kept, held_out, weights: features.zero_weights() }
     };
-    (0..needed.min(FOLDS).min(order.len())).map(fold).collect()
+    let needed = (ENOUGH_HELD_OUT * FOLDS).div_ceil(fold_of.len()).min(FOLDS);
+    (0..needed).map(fold).filter(|fold| !fold.held_out.is_empty()).collect()
 }

@@ -173,7 +173,7 @@ fn moments(bytes: ArrayView2<u8>) -> (Array1<f32>, Array1<f32>) {
 
 /// The leading variances and directions of centred rows, by subspace iteration from a random start.
 fn principal_directions(rows: Array2<f32>, key: Key) -> (Array1<f32>, Array2<f32>) {
-    let count = DIRECTIONS.min(rows.nrows()).min(rows.ncols());
+    let count = DIRECTIONS.min(rows.nrows().div_ceil(16)).min(rows.ncols());
     let mut stream = key.stream();
     let mut basis =
         Array2::from_shape_simple_fn((count, rows.ncols()), || stream.random_range(-1.0..1.0));

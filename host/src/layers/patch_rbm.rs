@@ -13,6 +13,7 @@ use crate::math::random::Key;
 use crate::model::Layer;
 use crate::network::{Average, Conv, Curve, Patches, Stage};
 use crate::recipe::Size;
+use crate::tensors::Tensors;
 use crate::train::Session;
 use crate::train::cd::{self, Examples, Schedule, Visible};
 use crate::train::whitening::{self, Whitening};
@@ -22,6 +23,9 @@ use crate::{Error, Result, math};
 const STATISTICS_PATCHES: usize = 100_000;
 /// What the default's pooled map and input frame may take together: what a micro:bit has room for.
 const DEFAULT_RAM: usize = 12_400;
+
+/// The most values in the default's patch.
+const DEFAULT_DEPTH: u32 = 512;
 
 /// The keys of a `patch-rbm` layer. `docs/recipes.md` explains each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +38,7 @@ pub struct PatchRbm {
     pub pool: Size,
     pub contrast: bool,
     pub contrast_floor: f32,
+    pub brightness: f32,
     pub whiten_floor: f32,
     pub activation: Activation,
     pub threshold: f32,
@@ -69,7 +74,8 @@ impl Default for PatchRbm {
             stride: 1,
             pool: Size::Square(2),
             contrast: true,
-            contrast_floor: 0.01,
+            contrast_floor: 0.1,
+            brightness: 1.0,
             whiten_floor: 0.1,
             activation: Activation::SignedRoot,
             threshold: 0.5,
@@ -89,7 +95,7 @@ impl Default for PatchRbm {
 
 impl PatchRbm {
     /// Settings whose pooled map is about 12 blocks a side, or 48 long for a signal, whatever the
-    /// input's size. `None` if the input is too small for a filter to slide.
+    /// input's size. `None` if the input is too small for a filter to slide, or has too many channels.
     pub(crate) fn default_for(input: Shape) -> Option<Self> {
         let is_signal = input.height == 1 || input.width == 1;
         let longest = input.height.max(input.width);
@@ -101,8 +107,18 @@ impl PatchRbm {
             false => (144, (input.pixels().isqrt() as u32).div_ceil(48), (longest / 4).clamp(3, 5)),
         };
         let side = side + (stride - 1).min(16) * if is_signal { 4 } else { 2 };
-        let size = Size::Both(side.min(input.height), side.min(input.width));
-        let mut settings = Self { size, stride, ..Self::default() };
+        // With many channels, a smaller window keeps whitening quick.
+        let sizes = (1..=side).rev().map(|side| (side.min(input.height), side.min(input.width)));
+        let (height, width) = sizes
+            .into_iter()
+            .find(|(height, width)| height * width * input.channels <= DEFAULT_DEPTH)?;
+        // A signal's level and amplitude usually matter, as a picture's lighting does not.
+        let mut settings = Self {
+            size: Size::Both(height, width),
+            stride,
+            contrast: !is_signal,
+            ..Self::default()
+        };
 
         let positions = settings.window(input).positions(input)?;
         let (pool, blocks) = (1..).find_map(|side: u32| {
@@ -114,8 +130,7 @@ impl PatchRbm {
         let room = DEFAULT_RAM.saturating_sub(input.values()) / (2 * blocks);
         settings.filters = (room as u32 / 8 * 8).clamp(40, 48);
         settings.pool = pool;
-        (settings.window(input).patch(input).values() as u64 <= whitening::MAX_VALUES)
-            .then_some(settings)
+        Some(settings)
     }
 
     fn window(&self, input: Shape) -> Window {
@@ -186,10 +201,17 @@ impl PatchRbm {
         }
     }
 
-    fn patches(&self, layer_tensors: &crate::tensors::Tensors, input: Shape) -> Result<Patches> {
-        let floor =
-            self.contrast.then(|| layer_tensors.get("contrast_floor", ()).map(|floor| floor[()]));
-        Ok(Patches { input, window: self.window(input), contrast_floor: floor.transpose()? })
+    fn raw_patches(&self, input: Shape) -> Patches {
+        Patches { input, window: self.window(input), contrast: None }
+    }
+
+    fn patches(&self, tensors: &Tensors, input: Shape) -> Result<Patches> {
+        let raw = self.raw_patches(input);
+        Ok(if self.contrast {
+            raw.normalized(tensors.get("contrast_floor", ())?[()], self.brightness)
+        } else {
+            raw
+        })
     }
 }
 
@@ -207,6 +229,7 @@ impl Kind for PatchRbm {
         require("stride", self.stride, 1.., "at least 1")?;
         require("patches", self.patches, 1.., "at least 1")?;
         require("threshold", self.threshold, -100.0..=100.0, "from -100 to 100")?;
+        require("brightness", self.brightness, 0.0..=1.0, "from 0 to 1")?;
         require_positive("contrast_floor", self.contrast_floor)?;
         require_positive("whiten_floor", self.whiten_floor)?;
         require_positive("sigma", self.sigma)?;
@@ -219,11 +242,7 @@ impl Kind for PatchRbm {
     }
 
     fn train(&self, inputs: &Images, session: &mut Session) -> Result<()> {
-        let patches = Patches {
-            input: inputs.shape,
-            window: self.window(inputs.shape),
-            contrast_floor: None,
-        };
+        let patches = self.raw_patches(inputs.shape);
         let mut sampler = Sampler {
             inputs,
             whitening: Whitening::none(patches.depth()),
@@ -235,7 +254,7 @@ impl Kind for PatchRbm {
             if self.contrast {
                 let floor = sampler.contrast_floor(self.contrast_floor);
                 session.tensors().set("contrast_floor", arr0(floor));
-                sampler.patches.contrast_floor = Some(floor);
+                sampler.patches = patches.normalized(floor, self.brightness);
             }
             Whitening::zca(|| sampler.statistics(), self.whiten_floor).store(session.tensors());
         }
@@ -288,7 +307,7 @@ impl Sampler<'_> {
     /// `share` of the raw patches' mean variance, so that dim data is treated as bright data is.
     fn contrast_floor(&self, share: f32) -> f32 {
         let variances = self.statistics().map(|rows| rows.var_axis(ndarray::Axis(1), 0.0).sum());
-        self.patches.representable_floor(share * variances.sum::<f32>() / STATISTICS_PATCHES as f32)
+        share * variances.sum::<f32>() / STATISTICS_PATCHES as f32
     }
 }
 

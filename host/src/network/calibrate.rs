@@ -22,7 +22,14 @@ impl Network {
             let batch = self.batch();
             let (below, rest) = self.stages.split_at_mut(index);
             let [(_, Stage::Conv(conv)), above @ ..] = rest else { continue };
-            if conv.curve == Curve::Logistic {
+            let reader = above
+                .iter_mut()
+                .map(|(_, stage)| stage)
+                .find(|stage| !matches!(stage, Stage::Average(_)));
+            // No change of weights can make up for rescaling what goes into contrast normalization.
+            let is_fixed =
+                matches!(&reader, Some(Stage::Conv(next)) if next.patches.contrast.is_some());
+            if conv.curve == Curve::Logistic || is_fixed {
                 continue;
             }
             let peaks = sample.par_chunks(batch).map(|part| {
@@ -35,19 +42,7 @@ impl Network {
                 let peaks = peaks.iter().flat_map(|part| part.column(channel));
                 robust_range(peaks.copied().collect()).map_or(1.0, |range| range / old)
             });
-            let mut growth: Vec<f32> = growth.collect();
-
-            let reader = above
-                .iter_mut()
-                .map(|(_, stage)| stage)
-                .find(|stage| !matches!(stage, Stage::Average(_)));
-            if let Some(Stage::Conv(next)) = &reader
-                && next.patches.contrast_floor.is_some()
-            {
-                // Contrast normalization mixes the channels, so they can only be rescaled together.
-                let largest = growth.iter().copied().fold(0.0, f32::max);
-                growth.fill(largest);
-            }
+            let growth: Vec<f32> = growth.collect();
             conv.ranges.iter_mut().zip(&growth).for_each(|(range, growth)| *range *= growth);
             if let Some(reader) = reader {
                 reader.undo_division(
@@ -70,10 +65,7 @@ impl Network {
 impl Stage {
     fn undo_division(&mut self, factors: &[f32]) {
         match self {
-            Self::Conv(conv) => match &mut conv.patches.contrast_floor {
-                Some(floor) => *floor /= factors[0] * factors[0],
-                None => conv.affine.undo_division(factors),
-            },
+            Self::Conv(conv) => conv.affine.undo_division(factors),
             Self::Dense(dense) | Self::Linear(dense) => dense.affine.undo_division(factors),
             Self::Average(_) => {}
         }

@@ -2,6 +2,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis};
 use pulp::{Simd, WithSimd};
 use retinula_kernel::{Pooling, Shape};
 
+use super::patches::Normalization;
 use super::{Affine, Curve, Patches};
 use crate::math::{flat, flat_mut, simd};
 use crate::{Error, Result};
@@ -78,20 +79,21 @@ impl Conv {
         blocks.into_iter().map(corner).collect()
     }
 
-    /// The weights with one row a tap, padded to whole vectors.
+    /// The weights with one row a tap, padded to whole vectors, and then a row of their sums.
     fn taps<S: Simd>(&self) -> Vec<S::f32s> {
         let mut weights = self.affine.weights.clone();
-        if self.patches.contrast_floor.is_some() {
+        let sums = weights.sum_axis(Axis(1));
+        if self.patches.contrast.is_some() {
             // A filter that sums to zero takes the patch's mean out by itself.
-            weights -= &(weights.sum_axis(Axis(1)) / weights.ncols() as f32).insert_axis(Axis(1));
+            weights -= &(&sums / weights.ncols() as f32).insert_axis(Axis(1));
         }
         let vectors = weights.nrows().div_ceil(S::F32_LANES);
-        let mut taps = vec![pulp::bytemuck::Zeroable::zeroed(); vectors * weights.ncols()];
-        for (tap, weights) in taps.chunks_exact_mut(vectors).zip(weights.columns()) {
-            pulp::bytemuck::cast_slice_mut(tap)
-                .iter_mut()
-                .zip(weights)
-                .for_each(|(to, from): (&mut f32, _)| *to = *from);
+        let mut taps = vec![pulp::bytemuck::Zeroable::zeroed(); vectors * (weights.ncols() + 1)];
+        for (tap, weights) in
+            taps.chunks_exact_mut(vectors).zip(weights.columns().into_iter().chain([sums.view()]))
+        {
+            let tap: &mut [f32] = pulp::bytemuck::cast_slice_mut(tap);
+            tap.iter_mut().zip(weights).for_each(|(to, from)| *to = *from);
         }
         taps
     }
@@ -113,14 +115,14 @@ impl WithSimd for Peaks<'_, '_> {
         let (high_bias, low_bias) = ((bias - &at_centre).to_vec(), (bias + &at_centre).to_vec());
         let (corners, taps, offsets) = (conv.corners(), conv.taps::<S>(), conv.patches.offsets());
         let (area, channels, vectors) =
-            (conv.pooling.area(), conv.ranges.len(), taps.len() / offsets.len());
+            (conv.pooling.area(), conv.ranges.len(), taps.len() / (offsets.len() + 1));
         let span = offsets[offsets.len() - 1] + 1;
 
         let mut peaks = Array2::zeros((images.nrows(), conv.output.values()));
         let mut extremes = Extremes { highs: Vec::new(), lows: Vec::new(), vectors };
         for (image, mut peaks) in images.rows().into_iter().zip(peaks.rows_mut()) {
             let image = flat(&image);
-            let gains = conv.patches.gains(image, &corners);
+            let normalizations = conv.patches.normalizations(image, &corners);
             for (group, peaks) in flat_mut(&mut peaks).chunks_mut(BLOCKS * channels).enumerate() {
                 extremes.reset(simd);
                 for place in 0..area {
@@ -128,7 +130,8 @@ impl WithSimd for Peaks<'_, '_> {
                     let mut tile = Tile {
                         simd,
                         patches: [image; BLOCKS],
-                        gains: [1.0; BLOCKS],
+                        normalizations: [Normalization { mean: 0.0, gain: 1.0, brightness: 0.0 };
+                            BLOCKS],
                         taps: &taps,
                         offsets: &offsets,
                     };
@@ -136,7 +139,9 @@ impl WithSimd for Peaks<'_, '_> {
                         let patch =
                             (group * BLOCKS + lane).min(conv.output.pixels() - 1) * area + place;
                         tile.patches[lane] = &image[corners[patch]..][..span];
-                        tile.gains[lane] = gains.get(patch).copied().unwrap_or(1.0);
+                        if let Some(&normalization) = normalizations.get(patch) {
+                            tile.normalizations[lane] = normalization;
+                        }
                     }
                     for first in (0..vectors - 1).step_by(2) {
                         tile.respond::<2>(first, &mut extremes);
@@ -193,7 +198,7 @@ impl<S: Simd> Extremes<S> {
 struct Tile<'a, S: Simd> {
     simd: S,
     patches: [&'a [f32]; BLOCKS],
-    gains: [f32; BLOCKS],
+    normalizations: [Normalization; BLOCKS],
     taps: &'a [S::f32s],
     offsets: &'a [usize],
 }
@@ -213,9 +218,13 @@ impl<S: Simd> Tile<'_, S> {
                 }
             }
         }
-        for (lane, (sums, gain)) in sums.into_iter().zip(self.gains).enumerate() {
-            for (sum, index) in sums.into_iter().zip(lane * extremes.vectors + first..) {
-                let response = simd.mul_f32s(sum, simd.splat_f32s(gain));
+        let totals = &self.taps[self.offsets.len() * extremes.vectors + first..][..V];
+        for (lane, (sums, normalization)) in sums.into_iter().zip(self.normalizations).enumerate() {
+            for (vector, sum) in sums.into_iter().enumerate() {
+                let index = lane * extremes.vectors + first + vector;
+                let level =
+                    simd.mul_f32s(totals[vector], simd.splat_f32s(normalization.brightness));
+                let response = simd.mul_add_e_f32s(sum, simd.splat_f32s(normalization.gain), level);
                 extremes.highs[index] = simd.max_f32s(extremes.highs[index], response);
                 extremes.lows[index] = simd.min_f32s(extremes.lows[index], response);
             }

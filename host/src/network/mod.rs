@@ -10,7 +10,7 @@ mod patches;
 pub use average::Average;
 pub use conv::Conv;
 use ndarray::{Array1, Array2};
-pub use patches::Patches;
+pub use patches::{Contrast, Patches};
 use retinula_kernel::Shape;
 
 use crate::data::Input;

@@ -114,7 +114,10 @@ pub fn train(
             || is_useless && rbm.stuck_share(&rbm.batch(&examples.rows(0..count.min(256)))) > 0.9;
         let is_settled = (epoch as usize + 1) * batches.len() > SETTLING_UPDATES;
         let is_bounded = error <= 100.0 * variance + 1.0 && rbm.is_finite();
-        if !is_bounded || is_settled && (is_wild || is_dead()) {
+        if !is_bounded
+            || is_settled && is_wild
+            || (is_settled || epoch + 1 == schedule.epochs) && is_dead()
+        {
             return Err(Error::Diverged {
                 epoch: epoch + 1,
                 learning_rate: schedule.learning_rate,

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use cd::Visible;
+use ndarray::Array2;
 use retinula_kernel::format::MAX_LAYERS;
 
 use crate::data::{Images, Input};
@@ -39,6 +40,9 @@ pub fn train(images: &Images, input: Input, recipe: &Recipe, options: Options) -
     let layers = complete(recipe, images)?;
     let data_checksum = crc32fast::hash(math::flat(&images.bytes));
     let Options { seed, checkpoint, resume } = options;
+    // A head stays valid only if there is nothing left to train.
+    let is_unchanged = |old: &&Model| old.layers.iter().map(|layer| &layer.settings).eq(&layers);
+    let head = resume.as_ref().filter(is_unchanged).and_then(|old| old.head.clone());
     let mut model =
         Model { input, seed, data_checksum, is_complete: false, layers: vec![], head: None };
     let mut earlier =
@@ -64,13 +68,28 @@ pub fn train(images: &Images, input: Input, recipe: &Recipe, options: Options) -
         network.push(settings.name(), settings.kind().stages(layer, inputs.shape)?);
         network.calibrate(&inputs);
         layer.ranges = network.ranges();
+        if is_blind(&network, &inputs) {
+            let advice = "check its `threshold`, `size` and `learning_rate`";
+            return Err(Error::Recipe(format!(
+                "layer {} ({}) gives the same features for all images; {advice}",
+                index + 1,
+                settings.name()
+            )));
+        }
         if index + 1 < layers.len() {
             // The next layer learns from the bytes that the chip will hand it.
             inputs = Cow::Owned(export::export(&network)?.features(&inputs)?);
         }
     }
-    model.is_complete = true;
-    Ok(model)
+    Ok(Model { is_complete: true, head, ..model })
+}
+
+/// Whether images that differ all get the same features.
+fn is_blind(network: &Network, images: &Images) -> bool {
+    let is_constant =
+        |rows: &Array2<f32>| (rows - &rows.row(0)).iter().all(|change| change.abs() < 1e-7);
+    let rows = images.floats(&math::spread(images.len(), network.batch().max(16)));
+    !is_constant(&rows) && is_constant(&network.forward(rows))
 }
 
 /// Fills in the recipe's defaults and checks all of it, before any time is spent.

@@ -13,7 +13,8 @@ use crate::{Error, Result};
 pub struct Emulator {
     child: Child,
     messages: std::fs::File,
-    _folder: TempDir,
+    /// Holds the flash image.
+    folder: Option<TempDir>,
 }
 
 impl Emulator {
@@ -37,7 +38,12 @@ impl Emulator {
 
         let (reader, writer) =
             child.stdout.take().zip(child.stdin.take()).expect("the pipes asked for");
-        Ok((Self { child, messages, _folder: folder }, Link::new(reader, writer, timeout)))
+        Ok((Self { child, messages, folder: Some(folder) }, Link::new(reader, writer, timeout)))
+    }
+
+    /// Deletes the image's file once QEMU has read it, so that a killed process leaves nothing behind.
+    pub fn remove_image(&mut self) {
+        self.folder = None;
     }
 
     /// Stops the board. If QEMU had already quit, adds its last words to an error.

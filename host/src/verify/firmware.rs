@@ -42,17 +42,20 @@ impl Firmware {
             board: board.name,
             problem: problem.to_string(),
         };
-        let kept = folder.join(format!("{}.elf", board.name));
-        if !kept.exists() {
-            progress::note(format!("building the firmware for {}, once", board.name));
-            for (path, text) in BUNDLE.iter().map(|(path, text)| (folder.join(path), text)) {
-                if !path.exists() {
-                    files::write(&path, text.as_bytes())?;
-                }
-            }
-            files::write(&kept, &compile(board, &folder.join("firmware")).map_err(failed)?)?;
+        // Another process may have built it while this one waited.
+        if let Some(firmware) = Self::cached(board) {
+            return Ok(firmware);
         }
-        Ok(Self::parse(board, fs::read(&kept).map_err(Error::io(&kept))?).map_err(failed)?)
+        progress::note(format!("building the firmware for {}, once", board.name));
+        for (path, text) in BUNDLE.iter().map(|(path, text)| (folder.join(path), text)) {
+            if !fs::read(&path).is_ok_and(|found| found == text.as_bytes()) {
+                files::write(&path, text.as_bytes())?;
+            }
+        }
+        let elf = compile(board, &folder.join("firmware"));
+        let firmware = elf.and_then(|elf| Self::parse(board, elf)).map_err(failed)?;
+        files::write(&folder.join(format!("{}.elf", board.name)), &firmware.elf)?;
+        Ok(firmware)
     }
 
     /// The firmware, if it has been built before.
@@ -134,8 +137,15 @@ fn compile(board: &Board, package: &Path) -> Result<Vec<u8>, Box<dyn StdError>> 
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--release", "--locked", "--quiet", "--target-dir", "target"]);
     cargo.args(["--target", board.target, "--features", board.name]).current_dir(package);
-    // Flags that are meant for the workstation would replace the boards' own.
-    cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
+    // Settings that are meant for the workstation would replace the boards' own.
+    for (name, _) in std::env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.ends_with("RUSTFLAGS") || name.starts_with("CARGO_PROFILE_"))
+        {
+            cargo.env_remove(name);
+        }
+    }
     let output = cargo.output().map_err(|error| format!("cannot start cargo: {error}"))?;
     if !output.status.success() {
         return Err(format!("\n{}", String::from_utf8_lossy(&output.stderr).trim_end()).into());

@@ -5,19 +5,21 @@ use std::io::{ErrorKind, Read, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use retinula_kernel::Shape;
 use retinula_kernel::format::MAX_VALUES;
-use retinula_kernel::protocol::{self, CHUNK, MAX_FRAME, Receiver, Refusal, Reply, Request, Run};
+use retinula_kernel::protocol::{
+    self, CHUNK, Description, MAX_FRAME, Receiver, Refusal, Reply, Request, Run,
+};
 
 use super::BoardError;
 
 type Result<T> = std::result::Result<T, BoardError>;
 
 const BAUD_RATE: u32 = 115_200;
-/// How often a request is sent before a damaged line is given up on.
-const ATTEMPTS: usize = 4;
-/// How long to wait for a board that may still be starting, before greeting it again.
-const GREETING_INTERVAL: Duration = Duration::from_millis(250);
+/// The damaged frames after which a request is given up on.
+const MOST_DAMAGE: u32 = 20;
+/// How often a request is sent within the timeout if nothing comes back, and an image if the board
+/// keeps losing it.
+const ATTEMPTS: u32 = 4;
 /// The most bytes of logs that are kept.
 const MAX_LOG_BYTES: usize = 1 << 16;
 
@@ -36,9 +38,12 @@ pub struct Link {
 /// What a frame means to the request that waits for an answer.
 enum Heard<T> {
     Answer(T),
-    /// Something that has no bearing on the request, or is only part of its answer.
+    /// A part of the answer, with more to come.
+    Part,
+    /// Something left over from an earlier request.
     Other,
     Damage,
+    Silence,
 }
 
 impl Link {
@@ -103,28 +108,10 @@ impl Link {
 
     /// Waits until the board is up, and gives its name.
     pub(super) fn greet(&mut self) -> Result<String> {
-        let deadline = Instant::now() + self.timeout;
-        let (version, board) =
-            loop {
-                // The zero ends any half frame that the board holds from before.
-                self.write(&[0])?;
-                self.send(&Request::Hello)?;
-                let heard =
-                    self.listen(Instant::now() + GREETING_INTERVAL, "starting", &mut |reply| {
-                        match reply {
-                            Reply::Hello { version, board } => {
-                                Heard::Answer((version, board.to_owned()))
-                            }
-                            _ => Heard::Other,
-                        }
-                    });
-                match heard {
-                    Ok(Some(hello)) => break hello,
-                    Ok(None) | Err(BoardError::Timeout { .. }) if Instant::now() < deadline => {}
-                    Ok(None) => return Err(garbled()),
-                    Err(error) => return Err(error),
-                }
-            };
+        let (version, board) = self.ask(&Request::Hello, "starting", |reply| match reply {
+            Reply::Hello { version, board } => Heard::Answer((version, board.to_owned())),
+            _ => Heard::Other,
+        })?;
         if version != protocol::VERSION {
             let problem = format!(
                 "the board speaks protocol {version}, and this program {}; flash it again",
@@ -135,15 +122,25 @@ impl Link {
         Ok(self.board.insert(board).clone())
     }
 
-    /// The checksum and input of the board's model.
-    pub(super) fn describe(&mut self) -> Result<(u32, Shape)> {
+    pub(super) fn describe(&mut self) -> Result<Description> {
         self.ask(&Request::Describe, "describing its model", |reply| match reply {
-            Reply::Model { checksum, input } => Heard::Answer((checksum, input)),
+            Reply::Model(description) => Heard::Answer(description),
             _ => Heard::Other,
         })
     }
 
+    /// Runs an image, and makes sure that it is the one that the board ran.
     pub(super) fn run(&mut self, pixels: &[u8]) -> Result<Run> {
+        for _ in 0..ATTEMPTS {
+            let run = self.try_run(pixels)?;
+            if run.image_checksum == crc32fast::hash(pixels) {
+                return Ok(run);
+            }
+        }
+        Err(BoardError::Protocol("the board keeps losing the image; is it resetting?".into()))
+    }
+
+    fn try_run(&mut self, pixels: &[u8]) -> Result<Run> {
         for (offset, bytes) in (0..).step_by(CHUNK).zip(pixels.chunks(CHUNK)) {
             self.ask(&Request::Pixels { offset, bytes }, "taking an image", |reply| match reply {
                 Reply::Stored { offset: stored } if stored == offset => Heard::Answer(()),
@@ -164,7 +161,7 @@ impl Link {
                 if offset as usize == output.len() && offset < 4 * MAX_VALUES =>
             {
                 output.extend_from_slice(bytes);
-                Heard::Other
+                Heard::Part
             }
             Reply::Dumped { length } if length as usize == output.len() => Heard::Answer(()),
             _ => Heard::Other,
@@ -179,78 +176,68 @@ impl Link {
         doing: &'static str,
         mut hear: impl FnMut(Reply) -> Heard<T>,
     ) -> Result<T> {
-        for _ in 0..ATTEMPTS {
-            self.send(request)?;
-            if let Some(answer) = self.listen(Instant::now() + self.timeout, doing, &mut hear)? {
-                return Ok(answer);
+        let (mut deadline, mut damage) = (Instant::now() + self.timeout, 0);
+        self.send(request)?;
+        loop {
+            match self.listen(deadline.min(Instant::now() + self.timeout / ATTEMPTS), &mut hear)? {
+                Heard::Answer(answer) => return Ok(answer),
+                Heard::Part => (deadline, damage) = (Instant::now() + self.timeout, 0),
+                Heard::Other => {}
+                Heard::Silence if Instant::now() < deadline => self.send(request)?,
+                Heard::Silence if damage == 0 => {
+                    return Err(BoardError::Timeout { waited: self.timeout, doing });
+                }
+                Heard::Damage if damage < MOST_DAMAGE => {
+                    damage += 1;
+                    self.send(request)?;
+                }
+                Heard::Silence | Heard::Damage => {
+                    let advice = format!("the line must be {BAUD_RATE} baud, 8N1");
+                    return Err(BoardError::Protocol(format!(
+                        "the board's frames keep arriving damaged; {advice}"
+                    )));
+                }
             }
-            // The rest of a damaged answer must not be taken for a part of the next.
-            while self
-                .incoming
-                .recv_timeout(Duration::from_millis(50))
-                .is_ok_and(|bytes| !bytes.is_empty())
-            {}
-            (self.pending, self.receiver) = Default::default();
         }
-        Err(garbled())
     }
 
-    /// Reads frames up to the answer. Gives `None` if a frame was damaged on the way, in either direction.
+    /// Reads up to the end of the next frame that is not a log.
     fn listen<T>(
         &mut self,
-        deadline: Instant,
-        doing: &'static str,
+        until: Instant,
         hear: &mut impl FnMut(Reply) -> Heard<T>,
-    ) -> Result<Option<T>> {
-        loop {
+    ) -> Result<Heard<T>> {
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
             while let Some(byte) = self.pending.pop_front() {
                 if !self.receiver.push(byte) {
                     continue;
                 }
-                let heard = match self.receiver.decode() {
-                    None | Some(Reply::Refused(Refusal::BadFrame)) => Heard::Damage,
+                match self.receiver.decode() {
+                    None | Some(Reply::Refused(Refusal::BadFrame)) => return Ok(Heard::Damage),
                     Some(Reply::Refused(refusal)) => return Err(BoardError::Refused(refusal)),
-                    Some(Reply::Log(piece)) => {
-                        self.log.extend(
-                            piece.iter().take(MAX_LOG_BYTES.saturating_sub(self.log.len())),
-                        );
-                        Heard::Other
+                    Some(Reply::Log(piece)) if self.log.len() < MAX_LOG_BYTES => {
+                        self.log.extend(piece)
                     }
-                    Some(reply) => hear(reply),
-                };
-                match heard {
-                    Heard::Answer(answer) => return Ok(Some(answer)),
-                    Heard::Damage => return Ok(None),
-                    Heard::Other => {}
+                    Some(reply) => return Ok(hear(reply)),
                 }
             }
-            let left =
-                deadline.checked_duration_since(Instant::now()).ok_or(RecvTimeoutError::Timeout);
-            match left.and_then(|left| self.incoming.recv_timeout(left)) {
+            match self.incoming.recv_timeout(left) {
                 Ok(bytes) => self.pending.extend(bytes),
-                Err(RecvTimeoutError::Timeout) => {
-                    return Err(BoardError::Timeout { waited: self.timeout, doing });
-                }
+                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(BoardError::Closed(String::new()));
                 }
             }
         }
+        Ok(Heard::Silence)
     }
 
+    /// The zero before the frame ends any half frame that the board holds.
     fn send(&mut self, request: &Request) -> Result<()> {
-        self.write(
-            protocol::encode(request, &mut [0; MAX_FRAME]).expect("a request that fits a frame"),
-        )
+        let mut frame = [0; MAX_FRAME];
+        let frame = protocol::encode(request, &mut frame).expect("a request that fits a frame");
+        self.writer
+            .write_all(&[&[0], frame].concat())
+            .map_err(|error| BoardError::Closed(format!(": {error}")))
     }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.writer.write_all(bytes).map_err(|error| BoardError::Closed(format!(": {error}")))
-    }
-}
-
-fn garbled() -> BoardError {
-    BoardError::Protocol(format!(
-        "the board's frames keep arriving damaged; the line must be {BAUD_RATE} baud, 8N1"
-    ))
 }

@@ -1,24 +1,23 @@
 //! Proving that a board computes the host's bytes.
 //!
-//! [`Firmware`] is built for a [`Board`] and joined with a model into a flash image. A [`Link`]
-//! reaches that image over a UART, under an [`Emulator`] or on a serial port, and [`compare`] runs
-//! images through it.
+//! [`Firmware`] is built for a [`Board`] and joined with a model into a flash image. [`verify`] reaches
+//! that image over a UART, under QEMU or on a serial port, and runs images through it.
 
 mod board;
 mod emulator;
 mod firmware;
 mod link;
+mod report;
 
-use std::fmt;
 use std::time::Duration;
 
 pub use board::{BOARDS, Board};
-pub use emulator::Emulator;
+use emulator::Emulator;
 pub use firmware::Firmware;
-pub use link::Link;
-use retinula_kernel::Shape;
-use retinula_kernel::protocol::Refusal;
-use serde::Serialize;
+use link::Link;
+pub use report::{LayerCost, Mismatch, Report};
+use retinula_kernel::protocol::{Description, Refusal};
+use retinula_kernel::{LayerInfo, Shape};
 
 use crate::data::Images;
 use crate::progress::{self, Bar};
@@ -60,6 +59,9 @@ pub enum BoardError {
     /// The board says that it cannot go on.
     #[error("the board cannot run its model: {}", explain(.0))]
     Refused(Refusal),
+    /// A [`Report::failure`].
+    #[error("{0}")]
+    Unproven(String),
     /// The board holds a model with another input, so no image can be compared.
     #[error("the board holds a different model: it takes {board} images, and this one {host}")]
     OtherInput { board: Shape, host: Shape },
@@ -73,55 +75,6 @@ fn explain(refusal: &Refusal) -> String {
         Refusal::OutOfMemory => "the model is too large for its RAM".into(),
         Refusal::Crashed => "the firmware crashed".into(),
     }
-}
-
-/// What [`compare`] found.
-#[derive(Clone, Debug, Serialize)]
-pub struct Report {
-    /// The board that the firmware was built for.
-    pub board: String,
-    /// The images compared.
-    pub images: usize,
-    /// The images on which any layer's output differed.
-    pub mismatches: usize,
-    /// The first difference.
-    pub first_mismatch: Option<Mismatch>,
-    /// Whether the board's model has the checksum of the host's.
-    pub same_model: bool,
-    /// The mean instructions an image. Only an emulator counts them.
-    pub instructions: Option<u64>,
-    /// On silicon, the mean ticks of the board's counter an image.
-    pub ticks: Option<u64>,
-    /// Each layer's share of the instructions or ticks.
-    pub layers: Vec<LayerCost>,
-    /// The most stack that the kernel used.
-    pub stack_bytes: u32,
-}
-
-/// One of the kernel's layers.
-#[derive(Clone, Debug, Serialize)]
-pub struct LayerCost {
-    /// Its kind.
-    pub kind: &'static str,
-    /// Its mean instructions or ticks an image.
-    pub cost: u64,
-}
-
-/// A place where the board's output differs. All indices count from 0.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Mismatch {
-    /// The image.
-    pub image: usize,
-    /// The kernel's layer.
-    pub layer: usize,
-    /// That layer's kind on the host.
-    pub kind: &'static str,
-    /// The byte of the layer's output.
-    pub index: usize,
-    /// The host's byte, unless its output is shorter.
-    pub host: Option<u8>,
-    /// The board's byte, unless its output is shorter.
-    pub board: Option<u8>,
 }
 
 /// Where a model is verified.
@@ -149,7 +102,7 @@ pub fn verify(
 ) -> Result<Report> {
     let macs: u64 = rtn.model().layers().map(|layer| layer.macs).sum();
     let timeout = timeout.unwrap_or(Duration::from_secs(10 + macs / 500_000));
-    let (emulator, mut link) = match target {
+    let (mut emulator, mut link) = match target {
         Target::Port(port) => (None, Link::open(port, timeout)?),
         Target::Emulated { board, image } => {
             board.require_emulator()?;
@@ -162,7 +115,10 @@ pub fn verify(
             (Some(emulator), link)
         }
     };
-    let result = compare(rtn, images, &mut link);
+    let result = link.greet().map_err(Into::into).and_then(|board| {
+        emulator.iter_mut().for_each(Emulator::remove_image);
+        compare(rtn, images, board, &mut link)
+    });
     if let Some(firmware) = link.board().and_then(Board::find).and_then(Firmware::cached) {
         link.log(firmware.elf()).iter().for_each(|entry| progress::note(format!("board: {entry}")));
     }
@@ -172,20 +128,12 @@ pub fn verify(
     }
 }
 
-/// [`verify`] over an open link.
-///
 /// The board sends a CRC-32 of each output. At the first that differs, it is asked for the bytes.
-pub fn compare(rtn: &Rtn, images: &Images, link: &mut Link) -> Result<Report> {
-    let board = link.greet()?;
-    let (checksum, input) = link.describe()?;
+fn compare(rtn: &Rtn, images: &Images, board: String, link: &mut Link) -> Result<Report> {
+    let Description { checksum, input, passed_self_test } = link.describe()?;
     if input != images.shape {
         return Err(BoardError::OtherInput { board: input, host: images.shape }.into());
     }
-    let same_model = checksum == rtn.model().header().checksum;
-    if !same_model {
-        progress::note("the board holds a different model file");
-    }
-
     let bar = Bar::new(format!("verifying on {board}"), images.len());
     let mut layers: Vec<_> =
         rtn.model().layers().map(|layer| LayerCost { kind: layer.kind, cost: 0 }).collect();
@@ -208,38 +156,33 @@ pub fn compare(rtn: &Rtn, images: &Images, link: &mut Link) -> Result<Report> {
         if let Some(layer) = (0..expected.len().max(run.layers.len())).find(differs) {
             mismatches += 1;
             if first_mismatch.is_none() {
-                let (host, board) =
-                    (expected.get(layer).map_or(&[][..], Vec::as_slice), link.dump(layer)?);
-                let index = (0..host.len().max(board.len())).find(|&i| host.get(i) != board.get(i));
-                let unsteady = || {
-                    BoardError::Protocol(format!(
-                        "the board gave two results for image {image}, layer {layer}"
-                    ))
-                };
-                let index = index.ok_or_else(unsteady)?;
                 let kind = layers.get(layer).map_or("absent", |layer| layer.kind);
-                first_mismatch = Some(Mismatch {
+                first_mismatch = Some(locate(
                     image,
                     layer,
                     kind,
-                    index,
-                    host: host.get(index).copied(),
-                    board: board.get(index).copied(),
-                });
+                    expected.get(layer).map_or(&[], Vec::as_slice),
+                    link,
+                )?);
             }
         }
         bar.advance(1);
     }
 
     layers.iter_mut().for_each(|layer| layer.cost /= images.len().max(1) as u64);
-    let total = Some(layers.iter().map(|layer| layer.cost).sum());
+    if rtn.model().layers().any(may_outrun_counter) {
+        layers.clear();
+    }
+    let total = layers.iter().map(|layer| layer.cost).reduce(|a, b| a + b);
     let (instructions, ticks) = if counts_instructions { (total, None) } else { (None, total) };
+    let same_model = checksum == rtn.model().header().checksum;
     Ok(Report {
         board,
         images: images.len(),
         mismatches,
         first_mismatch,
         same_model,
+        passed_self_test,
         instructions,
         ticks,
         layers,
@@ -247,28 +190,30 @@ pub fn compare(rtn: &Rtn, images: &Images, link: &mut Link) -> Result<Report> {
     })
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let count = indicatif::HumanCount;
-        let Self { board, images, mismatches, stack_bytes, .. } = self;
-        let unit = if self.instructions.is_some() { "instructions" } else { "counter ticks" };
-        let cost = count(self.instructions.or(self.ticks).unwrap_or(0));
-        write!(
-            f,
-            "{board}: {mismatches} mismatches in {} images, {cost} {unit} an image, {stack_bytes} bytes of stack",
-            count(*images as u64)
-        )
-    }
+/// Fetches a layer's output for the last image, and finds where it differs from the host's.
+fn locate(
+    image: usize,
+    layer: usize,
+    kind: &'static str,
+    host: &[u8],
+    link: &mut Link,
+) -> Result<Mismatch> {
+    let board = link.dump(layer)?;
+    let index = (0..host.len().max(board.len())).find(|&i| host.get(i) != board.get(i));
+    let unsteady = format!("the board gave two results for image {image}, layer {layer}");
+    let index = index.ok_or(BoardError::Protocol(unsteady))?;
+    Ok(Mismatch {
+        image,
+        layer,
+        kind,
+        index,
+        host: host.get(index).copied(),
+        board: board.get(index).copied(),
+    })
 }
 
-impl fmt::Display for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { image, layer, kind, index, .. } = self;
-        let [host, board] = [self.host, self.board]
-            .map(|byte| byte.map_or("nothing".into(), |byte| byte.to_string()));
-        write!(
-            f,
-            "first mismatch at image {image}, layer {layer} ({kind}), index {index}: the host has {host}, the board {board}"
-        )
-    }
+/// The fastest of the boards' 32-bit counters goes round in 1.3 billion instructions. No core needs
+/// more than 6 for a MAC, and 40 to prepare an input for all the filters.
+fn may_outrun_counter(layer: LayerInfo) -> bool {
+    layer.macs * 6 + layer.macs * 40 / u64::from(layer.output.channels.div_ceil(2)) > 1_300_000_000
 }

@@ -8,7 +8,7 @@ use core::array;
 use super::activation::Activation;
 use super::matrix::Matrix;
 use super::{Buffers, Layer, Placement, Plan, carve};
-use crate::format::{ConvRecord, MAX_PATCH, Reader};
+use crate::format::{ConvRecord, MAX_BRIGHTNESS_SQUARED, MAX_PATCH, Reader};
 use crate::tile::{Pair, Tile};
 use crate::{Shape, contrast};
 
@@ -26,7 +26,12 @@ impl<'a> Layer<'a> for Conv<'a> {
         let blocks = record.pooling.blocks(record.window.positions(input)?)?;
         let output = Shape { channels: record.filters.checked_mul(record.signs)?, ..blocks };
         let depth = record.window.patch(input).values();
-        if record.signs > 2 || !output.is_valid() || depth > MAX_PATCH {
+        let brightness = record.brightness.saturating_pow(2).saturating_mul(depth as u32);
+        if record.signs > 2
+            || !output.is_valid()
+            || depth > MAX_PATCH
+            || brightness > MAX_BRIGHTNESS_SQUARED
+        {
             return None;
         }
         let activation = Activation::parse(body, output.channels, record.table_bytes)?;
@@ -73,7 +78,7 @@ impl<'a> Layer<'a> for Conv<'a> {
                         let depth = self.patch().values() as u32;
                         tile.outlined(
                             #[inline(always)]
-                            || contrast::normalize(columns, depth, contrast_floor),
+                            || contrast::normalize(columns, depth, self.record),
                         );
                     }
                     tile.outlined(

@@ -1,0 +1,114 @@
+//! Decoding one picture file to what a viewer shows.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use image::imageops::FilterType;
+use image::metadata::Orientation::{self, Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
+use retinula_kernel::Shape;
+
+/// The most pixels in one file.
+const MAX_PIXELS: u64 = 1 << 27;
+
+/// What a file's header says of the upright picture.
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub shape: Shape,
+    /// Whether it has more than 8 bits a value.
+    pub is_deep: bool,
+    is_jpeg: bool,
+    orientation: Orientation,
+}
+
+pub fn header(path: &Path) -> Result<Header, String> {
+    open(path).map(|(_, header)| header)
+}
+
+/// Reads a picture as bytes of this shape.
+pub fn bytes(path: &Path, target: &mut [u8], to: Shape) -> Result<(), String> {
+    let (image, from) = upright(path)?;
+    let pixels = if from.channels == 1 {
+        image.into_luma8().into_raw()
+    } else {
+        image.into_rgb8().into_raw()
+    };
+    retinula_kernel::resize(&pixels, from, target, to).map_err(unreadable)
+}
+
+/// Reads a picture as values from 0 to 65535, so that a narrow band of them loses nothing.
+pub fn words(path: &Path, target: &mut [f32], to: Shape) -> Result<(), String> {
+    let (image, _) = upright(path)?;
+    let image: DynamicImage =
+        if to.channels == 1 { image.into_luma16().into() } else { image.into_rgb16().into() };
+    let image = image.resize_exact(to.width, to.height, FilterType::Triangle);
+    let words = image.as_bytes().as_chunks().0.iter().map(|&word| u16::from_ne_bytes(word));
+    target.iter_mut().zip(words).for_each(|(value, word)| *value = word.into());
+    Ok(())
+}
+
+/// The contents decide the format, not the name.
+fn open(path: &Path) -> Result<(impl ImageDecoder, Header), String> {
+    let reader =
+        ImageReader::open(path).and_then(ImageReader::with_guessed_format).map_err(unreadable)?;
+    let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
+    let mut decoder = reader.into_decoder().map_err(unreadable)?;
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let ((width, height), colour) = (decoder.dimensions(), decoder.color_type());
+    if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+        return Err(format!(
+            "the picture is {height}x{width}, but must have from 1 to {MAX_PIXELS} pixels"
+        ));
+    }
+    let channels = if colour.has_color() { 3 } else { 1 };
+    let shape = match orientation {
+        Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => {
+            Shape::new(width, height, channels)
+        }
+        _ => Shape::new(height, width, channels),
+    };
+    let is_deep = colour.bytes_per_pixel() > colour.channel_count();
+    Ok((decoder, Header { shape, is_deep, is_jpeg, orientation }))
+}
+
+/// The picture, turned upright and without transparency.
+fn upright(path: &Path) -> Result<(DynamicImage, Shape), String> {
+    let (decoder, header) = open(path)?;
+    if header.is_jpeg && !jpeg_is_whole(&std::fs::read(path).map_err(unreadable)?) {
+        return Err(unreadable("the file is cut short"));
+    }
+    let mut image = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
+    image.apply_orientation(header.orientation);
+    Ok((if image.color().has_alpha() { flatten(image) } else { image }, header.shape))
+}
+
+/// Whether an end marker follows the first scan. The decoder would fill in what is missing with grey.
+fn jpeg_is_whole(file: &[u8]) -> bool {
+    // Segments are stepped over, since one may hold a thumbnail with an end marker of its own.
+    let mut rest = &file[2.min(file.len())..];
+    while let [0xFF, 0xC0..=0xD9 | 0xDB..=0xFE, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).any(|marker| marker == [0xFF, 0xD9])
+}
+
+/// Lays a picture on white, or on black if what it shows is nearly white.
+fn flatten(image: DynamicImage) -> DynamicImage {
+    let mut image = image.into_rgba16();
+    let (light, cover) = image.pixels().fold((0, 0), |(light, cover), pixel| {
+        let [red, green, blue, alpha] = pixel.0.map(u64::from);
+        (light + (red + green + blue) / 3 * alpha, cover + alpha)
+    });
+    let background = if light > cover * 224 * 257 { 0 } else { 65535 };
+    for pixel in image.pixels_mut() {
+        let alpha = u32::from(pixel[3]);
+        pixel.0 = pixel.0.map(|value| {
+            ((u32::from(value) * alpha + background * (65535 - alpha)) / 65535) as u16
+        });
+    }
+    image.into()
+}
+
+fn unreadable(error: impl Display) -> String {
+    format!("cannot read this picture: {}", error.to_string().trim_end())
+}
