@@ -20,11 +20,11 @@ from peers import RbmShape
 
 PROGRAM = Path(__file__).parents[1] / "target/release/retinula"
 RBMS = [
-    RbmShape("binary", 784, 500, 100, 30_000),
+    RbmShape("binary", 784, 500, 100, 60_000),
     RbmShape("binary", 784, 256, 10, 30_000),
     RbmShape("gaussian", 192, 300, 100, 50_000),
-    RbmShape("gaussian", 3072, 1200, 64, 6_400),
-    RbmShape("gaussian", 3072, 10_000, 128, 2_560),
+    RbmShape("gaussian", 3072, 1200, 64, 32_000),
+    RbmShape("gaussian", 3072, 10_000, 128, 12_800),
 ]
 # The data set, then the filters, their size, and the pool.
 CONVOLUTIONS = [("fashion-mnist", 24, 7, 3), ("cifar-10", 64, 6, 3)]

@@ -1,6 +1,6 @@
 //! Contrast normalization of patches in 32-bit integers.
 
-use core::array;
+use zerocopy::transmute;
 
 use crate::format::{CONTRAST_LENGTH, ConvRecord};
 use crate::tile::Pair;
@@ -17,20 +17,36 @@ pub fn normalize<const LANES: usize>(
     clear_padding(columns, depth);
     let (mut sums, mut squares) = ([0; LANES], [0; LANES]);
     for step in columns.iter() {
-        for (lane, Pair([x, y])) in step.iter().enumerate() {
-            let (x, y) = (*x as u16 as u32, *y as u16 as u32);
+        for lane in 0..LANES {
+            let [x, y] = bytes(step[lane]);
             sums[lane] += x + y;
             squares[lane] += x * x + y * y;
         }
     }
 
-    let gains: [Gain; LANES] = array::from_fn(|i| Gain::new(sums[i], squares[i], depth, record));
+    // One array a field, so that a workstation's lanes make vectors.
+    let [mut multipliers, mut offsets, mut shifts, mut levels] = [[0; LANES]; 4];
+    for lane in 0..LANES {
+        let gain = Gain::new(sums[lane], squares[lane], depth, record);
+        (multipliers[lane], offsets[lane]) = (gain.multiplier, gain.offset);
+        (shifts[lane], levels[lane]) = (gain.shift as i32, gain.brightness);
+    }
     for step in columns.iter_mut() {
-        for (pair, gain) in step.iter_mut().zip(&gains) {
-            *pair = Pair([gain.apply(pair.0[0]), gain.apply(pair.0[1])]);
+        for lane in 0..LANES {
+            let apply = |x: u32| {
+                ((x as i32 * multipliers[lane] + offsets[lane]) >> shifts[lane]) + levels[lane]
+            };
+            let [x, y] = bytes(step[lane]);
+            step[lane] = transmute!(apply(x) & 0xFFFF | apply(y) << 16);
         }
     }
     clear_padding(columns, depth);
+}
+
+#[inline(always)]
+fn bytes(pair: Pair) -> [u32; 2] {
+    let word: u32 = transmute!(pair);
+    [word & 0xFFFF, word >> 16]
 }
 
 #[inline(always)]
@@ -41,7 +57,6 @@ fn clear_padding<const LANES: usize>(columns: &mut [[Pair; LANES]], depth: u32) 
 }
 
 /// One patch's normalization as a multiplication, a shift and two additions.
-#[derive(Clone, Copy)]
 struct Gain {
     multiplier: i32,
     offset: i32,
@@ -70,11 +85,5 @@ impl Gain {
             brightness: ((mean_256 as i32 - (1 << 15)) * record.brightness as i32 + (1 << 15))
                 >> 16,
         }
-    }
-
-    #[inline(always)]
-    fn apply(self, pixel: i16) -> i16 {
-        (((i32::from(pixel) * self.multiplier + self.offset) >> self.shift) + self.brightness)
-            as i16
     }
 }

@@ -130,7 +130,9 @@ impl<'a> Model<'a> {
     /// The scratch length at which this CPU's widest tiles can be used. Results do not depend on it.
     pub fn fastest_scratch_bytes(&self) -> usize {
         #[cfg(target_arch = "x86_64")]
-        if tile::Avx2::detect().is_some() {
+        if tile::Avx512::detect().is_some() {
+            return self.scratch_for(tile::Avx512::LANES);
+        } else if tile::Avx2::detect().is_some() {
             return self.scratch_for(tile::Avx2::LANES);
         }
         self.scratch_bytes()
@@ -173,10 +175,14 @@ impl<'a> Model<'a> {
             return Err(too_small);
         }
         #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = tile::Avx2::detect()
-            && scratch.len() >= self.fastest_scratch_bytes()
+        if let Some(tile) = tile::Avx512::detect()
+            && scratch.len() >= self.scratch_for(tile::Avx512::LANES)
         {
-            return self.run_layers(avx2, pixels, scratch, observe).ok_or(too_small);
+            return self.run_layers(tile, pixels, scratch, observe).ok_or(too_small);
+        } else if let Some(tile) = tile::Avx2::detect()
+            && scratch.len() >= self.scratch_for(tile::Avx2::LANES)
+        {
+            return self.run_layers(tile, pixels, scratch, observe).ok_or(too_small);
         }
         self.run_layers::<LANES>(tile::Native, pixels, scratch, observe).ok_or(too_small)
     }

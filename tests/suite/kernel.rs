@@ -10,13 +10,15 @@ use crate::random_models::{Builder, edge_models, hard_images, random_model};
 use crate::reference;
 use crate::support::{noise, stream};
 
-/// The stated scratch size takes the portable tiles, and the fastest one this CPU's widest.
+/// The stated scratch size takes the portable tiles, the fastest one this CPU's widest, and a byte
+/// less than that its second widest.
 fn assert_matches_reference(rtn: &Rtn) {
     let model = rtn.model();
     for (image, pixels) in hard_images(model.input()).bytes.outer_iter().enumerate() {
         let pixels = pixels.as_slice().unwrap();
         let expected = reference::run(rtn.bytes(), pixels);
-        for length in [model.scratch_bytes(), model.fastest_scratch_bytes()] {
+        let (least, fastest) = (model.scratch_bytes(), model.fastest_scratch_bytes());
+        for length in [least, least.max(fastest - 1), fastest] {
             let (mut scratch, mut found) = (vec![0xAA; image % 4 + length], Vec::new());
             let output = model
                 .trace(pixels, &mut scratch[image % 4..], &mut |bytes| found.push(bytes.to_vec()));

@@ -9,7 +9,7 @@ use super::activation::Activation;
 use super::matrix::Matrix;
 use super::{Buffers, Layer, Placement, Plan, carve};
 use crate::format::{ConvRecord, MAX_BRIGHTNESS_SQUARED, MAX_PATCH, Reader};
-use crate::tile::{Pair, Tile};
+use crate::tile::{LANES, Pair, Tile};
 use crate::{Shape, contrast};
 
 pub struct Conv<'a> {
@@ -46,13 +46,17 @@ impl<'a> Layer<'a> for Conv<'a> {
             name: "conv",
             output: self.output,
             placement: Placement::Beside,
-            work_bytes: lanes * lane_bytes + self.weights.steps * size_of::<[u32; 2]>(),
+            work_bytes: alignment(lanes) - 4
+                + lanes * lane_bytes
+                + self.weights.steps * size_of::<[u32; 2]>(),
             macs: positions as u64 * self.patch().values() as u64 * u64::from(self.record.filters),
         }
     }
 
     #[inline(always)]
     fn run<const L: usize>(&self, tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
+        let skip = buffers.work.as_ptr().addr().wrapping_neg() % alignment(L);
+        carve::<u8>(&mut buffers.work, skip)?;
         let columns = carve::<[Pair; L]>(&mut buffers.work, self.weights.steps)?;
         let peaks = carve::<[i32; L]>(&mut buffers.work, self.peaks())?;
         let taps = carve::<[u32; 2]>(&mut buffers.work, self.weights.steps)?;
@@ -160,11 +164,28 @@ impl Conv<'_> {
         peaks: &mut [[i32; L]],
     ) {
         if self.record.signs == 1 {
-            self.weights.times_columns(tile, columns, peaks.as_chunks_mut().0, raise::<L, 1, 2>);
+            self.weights.times_columns(
+                tile,
+                columns,
+                peaks.as_chunks_mut().0,
+                #[inline(always)]
+                |peaks, sums| raise::<L, 1, 2>(peaks, sums),
+            );
         } else {
-            self.weights.times_columns(tile, columns, peaks.as_chunks_mut().0, raise::<L, 2, 4>);
+            self.weights.times_columns(
+                tile,
+                columns,
+                peaks.as_chunks_mut().0,
+                #[inline(always)]
+                |peaks, sums| raise::<L, 2, 4>(peaks, sums),
+            );
         }
     }
+}
+
+/// Vectors of columns start on a cache line. A microcontroller's few need only whole words.
+fn alignment(lanes: usize) -> usize {
+    if lanes > LANES { 64 } else { 4 }
 }
 
 /// Raises the `CHANNELS` peaks that belong to two filters.

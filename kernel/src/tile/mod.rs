@@ -1,15 +1,15 @@
 //! Products of two rows of weights with a few columns of inputs: all that differs between cores.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 #[cfg_attr(tile = "dsp", path = "dsp.rs")]
 #[cfg_attr(tile = "thumb1", path = "thumb1.rs")]
 #[cfg_attr(tile = "portable", path = "portable.rs")]
 mod native;
-
 #[cfg(target_arch = "x86_64")]
-pub use avx2::Avx2;
+mod x86;
+
 pub use native::Native;
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Avx512};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::format::Quad;
