@@ -41,7 +41,7 @@ pub enum Error {
     /// Training blew up.
     #[error(
         "training diverged in epoch {epoch}: lower `learning_rate` from {learning_rate} to a tenth of that \
-         or less, or leave it out of the recipe"
+         or less in the recipe"
     )]
     Diverged { epoch: u32, learning_rate: f32 },
     /// A board could not be built for, reached or run.

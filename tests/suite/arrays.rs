@@ -221,7 +221,8 @@ fn labels_are_read_from_arrays_and_from_text_as_people_save_it() {
         ("1\n\n2", "label 2"),
         ("a,1\nb,2\nc,3", "one column"),
         ("a.png 1\nb.png 2\nc.png 3", "without a file name"),
-        ("1\r0.5\r2", "label 2 is `0.5`"),
+        ("1\r\r2", "label 2"),
+        (&(0..30).map(|i| format!("{i}.5\n")).collect::<String>(), "30 different fractions"),
     ] {
         folder.write("labels", text);
         folder.fails("data convert images.npy --labels labels -o out.npy", &["labels", said]);
@@ -308,7 +309,15 @@ fn values_that_one_range_would_flatten_are_refused_for_training() {
     };
     folder.save("columns.npy", values(&[40, 6], |at| if at[1] == 0 { 900.0 } else { 1.0 }));
     folder.save("channels.npy", values(&[40, 1, 50, 3], |at| if at[3] == 2 { 1.0 } else { 900.0 }));
-    folder.fails("train columns.npy -o model", &["5 of an image's 6 values", "--range"]);
+    folder.fails("train columns.npy -o model", &["5 of the 6 columns", "--range"]);
     folder.fails("train channels.npy -o model", &["channel 2", "--range"]);
     folder.run("train columns.npy -o model --range 0,10");
+
+    // A quiet sample among loud ones is no other scale.
+    folder.save(
+        "signals.npy",
+        values(&[40, 300], |at| if at[0] < 2 { 1e-4 } else { (at[1] as f64).sin() }),
+    );
+    folder.run("train signals.npy -o model");
+    folder.run("features model signals.npy --limit 2 -o out.npy");
 }

@@ -143,7 +143,7 @@ fn splits_are_found_and_a_limit_takes_from_every_class() {
     folder.write("kaggle/seg_train/a/1.png", grey(2, 0));
     folder.write("kaggle/seg_test/b/1.png", grey(2, 0));
     assert_eq!(classes(&folder.load_labelled("kaggle", Options::default()).unwrap()), ["a"]);
-    folder.write("vehicles/train/1.png", grey(2, 0));
+    folder.write("vehicles/train/day/1.png", grey(2, 0));
     folder.write("vehicles/car/1.png", grey(2, 0));
     assert_eq!(
         classes(&folder.load_labelled("vehicles", Options::default()).unwrap()),

@@ -43,7 +43,12 @@ fn a_binary_rbm_comes_close_to_the_exact_likelihood_of_its_data() {
         (tensor(layer, "weights"), vector(layer, "hidden_bias"), vector(layer, "visible_bias"));
     let weight = |v: &Array1<f64>| {
         states(8)
-            .map(|h| (h.dot(&weights.dot(v)) + h.dot(&hidden_bias) + v.dot(&visible_bias)).exp())
+            .map(|h| {
+                (h.dot(&weights.dot(&(v - vector(layer, "input_mean"))))
+                    + h.dot(&hidden_bias)
+                    + v.dot(&visible_bias))
+                .exp()
+            })
             .sum::<f64>()
     };
     let total: f64 = states(9).map(|v| weight(&v)).sum();
@@ -272,6 +277,21 @@ fn tiny_blank_and_constant_data_train_to_finite_features() {
             retinula::export::export(&network).unwrap();
         }
     }
+}
+
+#[test]
+fn the_default_rbm_trains_on_a_fixed_camera_s_frames() {
+    let mut frames = noise(300, Shape::new(32, 32, 3), 0);
+    let background = frames.bytes.row(0).mapv(|byte| 100 + byte / 2);
+    for (index, mut frame) in frames.bytes.rows_mut().into_iter().enumerate() {
+        frame.assign(&background);
+        frame.slice_mut(s![index * 9..index * 9 + 200]).fill(0);
+    }
+    let errors = trained(&frames, "[[layer]]\nkind = 'rbm'\nhidden = 500\nepochs = 100")
+        .layers
+        .remove(0)
+        .errors;
+    assert!(errors[99] < 0.5 * errors[0], "{errors:?}");
 }
 
 #[test]

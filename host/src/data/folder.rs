@@ -45,11 +45,10 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
     // An unpacked archive often wraps its classes in one more folder.
     let mut root = folder.to_owned();
     loop {
-        let half = |split| split_folder(&root, &files, split);
-        // A lone `train` that holds pictures is a class.
-        let is_split = half(Split::Train)
-            .is_some_and(|train| half(Split::Test).is_some() || holds_only_folders(&train, &files));
-        let inner = if is_split { options.pick(&root, half)? } else { wrapper(&root, &files) };
+        let names: BTreeSet<String> =
+            files.iter().filter_map(|file| subfolder(&root, file)).collect();
+        let half = options.pick(&root, |split| split_folder(&names, split))?;
+        let inner = half.map(|name| root.join(name)).or_else(|| wrapper(&root, &files));
         let Some(inner) = inner else { break };
         files.retain(|file| file.starts_with(&inner));
         root = inner;
@@ -95,24 +94,23 @@ fn subfolder(root: &Path, file: &Path) -> Option<String> {
     Some(first.to_string_lossy().into_owned())
 }
 
-/// The folder of a split: one named for it, or one that holds only class folders and has the word in
-/// its name, such as `seg_train`.
-fn split_folder(root: &Path, files: &[PathBuf], split: Split) -> Option<PathBuf> {
-    let names: BTreeSet<String> = files.iter().filter_map(|file| subfolder(root, file)).collect();
-    let is_for = |name: &str, word: &str| {
-        let has_word =
-            || name.split(|c: char| !c.is_alphabetic()).any(|part| part.eq_ignore_ascii_case(word));
-        name.eq_ignore_ascii_case(word) || has_word() && holds_only_folders(&root.join(name), files)
+/// The folder of a split, among a root's folders. They are splits if two are named just so, or if each
+/// has such a word in its name, as `seg_train` does. A `train` among `car` and `bus` is a class.
+fn split_folder(names: &BTreeSet<String>, split: Split) -> Option<&String> {
+    let has = |name: &str, word: &str| {
+        name.split(|c: char| !c.is_alphabetic()).any(|part| part.eq_ignore_ascii_case(word))
     };
+    let halves = [Split::Train, Split::Test].map(Split::words);
+    let words = [halves[0], halves[1], &["unlabeled", "unlabelled", "pred", "extra"]].concat();
+    let are_splits = names.iter().all(|name| words.iter().any(|word| has(name, word)))
+        || halves
+            .iter()
+            .all(|words| names.iter().any(|name| words.contains(&&*name.to_lowercase())));
     split
         .words()
         .iter()
-        .find_map(|word| names.iter().find(|name| is_for(name, word)))
-        .map(|name| root.join(name))
-}
-
-fn holds_only_folders(folder: &Path, files: &[PathBuf]) -> bool {
-    files.iter().all(|file| file.parent() != Some(folder))
+        .find_map(|word| names.iter().find(|name| has(name, word)))
+        .filter(|_| are_splits)
 }
 
 /// The one folder under `root`, if all pictures lie in folders of its own.

@@ -84,7 +84,7 @@ impl Labels {
             if name.is_empty() || name.contains(char::is_control) && !name.contains('\t') {
                 return refuse("expected one label on each line");
             }
-            if name.contains('"') || quoted.is_none() && name.contains([',', ';', '\t']) {
+            if quoted.map_or(name.contains([',', ';', '\t']), |name| name.contains('"')) {
                 return refuse("expected one column; put a name with a comma in double quotes");
             }
             if name.split(' ').next().is_some_and(|word| picture::is_picture(word.as_ref())) {
@@ -93,11 +93,19 @@ impl Labels {
             // NumPy's savetxt writes 3 as 3.000000000000000000e+00.
             match name.parse::<f64>().ok().filter(|_| name.contains('.')) {
                 Some(number) if number.fract() == 0.0 => Ok((number as i64).to_string()),
-                Some(_) => refuse("expected a name or a whole number"),
-                None => Ok(name.to_owned()),
+                _ => Ok(name.to_owned()),
             }
         });
-        Ok(Self::from_names(names.collect::<Result<_>>()?))
+        let labels = Self::from_names(names.collect::<Result<_>>()?);
+        let fractions =
+            labels.names.iter().filter(|name| name.contains('.') && name.parse::<f64>().is_ok());
+        match fractions.count() {
+            0..=20 => Ok(labels),
+            count => Err(Error::data(
+                path,
+                format!("{count} different fractions are measurements, not classes"),
+            )),
+        }
     }
 
     /// Gives numbered classes the names that their data set has for them.

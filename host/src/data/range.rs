@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Values;
 use super::array::with_array;
-use crate::math;
+use crate::{math, progress};
 
 /// The values that the bytes 0 and 255 stand for. Values beyond them are clamped.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,8 +43,15 @@ impl ValueRange {
             high: all.high.min(ordinary.high + margin),
         };
         let flat = Self { low: all.low, high: all.high.max(all.low + all.low.abs().max(1.0)) };
-        let usual = [Self::UNIT, Self::BYTE, Self::WORD].into_iter().find(is_filled);
-        let range = usual.unwrap_or(if own.span() > 0.0 { own } else { flat });
+        let range = match [Self::UNIT, Self::BYTE, Self::WORD].into_iter().find(is_filled) {
+            // A model of a usual range would later read 16-bit pictures on their full scale.
+            Some(usual) if is_picture && usual != Self::WORD => {
+                Self { high: usual.high + 1.0, ..usual }
+            }
+            Some(usual) => usual,
+            None if own.span() > 0.0 => own,
+            None => flat,
+        };
         match with_array!(values, array => range.lost_part(array)) {
             Some(part) => Err(format!(
                 "the values run from {all}, and on that scale {part} would be all but constant in 8 bits; \
@@ -59,37 +66,35 @@ impl ValueRange {
     pub(super) fn for_inference(self, values: &Values, is_picture: bool) -> Result<Self, String> {
         let Extent { all, ordinary } = Extent::of(values);
         let is_usual = [Self::UNIT, Self::BYTE, Self::WORD].contains(&self);
-        let is_other_scale = match values {
-            Values::Bytes(_) if all.high == 1.0 && !is_picture => self.span() > 16.0,
-            Values::Bytes(_) if is_usual => return Ok(Self::BYTE),
-            Values::Bytes(_) => !Self::BYTE.contains(self),
-            _ if is_picture && is_usual && all.high > 255.0 => return Ok(Self::WORD),
-            // Quiet signals are small too, so only the scales of floats count against a usual range.
-            _ if is_usual
-                && self != Self::UNIT
-                && all.span() > 0.0
-                && all.low.abs().max(all.high.abs()) < 8.0 =>
-            {
-                true
-            }
-            _ => {
-                let slack = self.span() / 4.0;
-                let allowed = Self { low: self.low - slack, high: self.high + slack };
-                let is_tiny = all.span() > 0.0
-                    && all.span() < self.span() / 100.0
-                    && Self { low: -1.0, high: 1.0 }.contains(all);
-                is_tiny
-                    || !allowed.contains(ordinary)
-                        && with_array!(values, array => allowed.share_outside(array)) > 0.1
-            }
+        let is_bytes = matches!(values, Values::Bytes(_));
+        let range = match is_usual {
+            true if is_bytes && (is_picture || all.high > 1.0) => Self::BYTE,
+            true if is_picture => Self::WORD,
+            _ => self,
         };
-        if is_other_scale {
-            let advice = "say which values stand for those two with --range LOW,HIGH";
-            return Err(format!(
-                "the values run from {all}, but the model's ran from {self}; {advice}"
-            ));
+        let slack = range.span() / 4.0;
+        let allowed = Self { low: range.low - slack, high: range.high + slack };
+        let is_beyond = || {
+            !allowed.contains(ordinary)
+                && with_array!(values, array => allowed.share_outside(array)) > 0.1
+        };
+        let is_scaled_down = is_usual
+            && range != Self::UNIT
+            && Self { low: -8.0, high: 8.0 }.contains(all)
+            && all.high.fract() != 0.0;
+        let is_other_type = is_bytes && !is_usual && !Self::BYTE.contains(self);
+        // A few images may well be dark or quiet. Many that all are, are on another scale.
+        let is_faint = all.span() > 0.0 && all.span() < range.span() / 100.0;
+        let are_many = with_array!(values, array => array.shape()[0]) >= 100;
+
+        let advice = "say which values stand for those two with --range LOW,HIGH";
+        let problem = format!("the values run from {all}, but the model's ran from {range}");
+        if is_scaled_down || is_other_type || is_faint && are_many || is_beyond() {
+            return Err(format!("{problem}; {advice}"));
+        } else if is_faint {
+            progress::note(format!("{problem}; if they are on another scale, {advice}"));
         }
-        Ok(self)
+        Ok(range)
     }
 
     fn contains(self, other: Self) -> bool {
@@ -103,26 +108,27 @@ impl ValueRange {
             / array.len() as f64
     }
 
-    /// Names a channel, or most of an image's values, if they vary between images but by only a few levels.
+    /// Names a channel, or most of a table's columns, if its values differ but by only a few levels.
     fn lost_part<T: Copy + Into<f64>>(self, images: &ArrayD<T>) -> Option<String> {
-        let (count, channels) = (images.shape()[0], images.shape()[3]);
-        let size = images.len() / count;
-        let mut ends = vec![(f64::MAX, f64::MIN); size];
-        for image in math::spread(count, 1000) {
-            for ((low, high), &value) in ends.iter_mut().zip(&math::flat(images)[image * size..]) {
+        let &[count, height, width, channels] = images.shape() else { return None };
+        let is_table = height == 1 && channels == 1 && width <= 256;
+        let parts = if is_table { width } else { channels };
+        let mut ends = vec![(f64::MAX, f64::MIN); parts];
+        for values in math::flat(images).chunks_exact(parts) {
+            for ((low, high), &value) in ends.iter_mut().zip(values) {
                 (*low, *high) = (low.min(value.into()), high.max(value.into()));
             }
         }
-        let spans: Vec<f64> = ends.iter().map(|(low, high)| high - low).collect();
-        let is_lost =
-            |span: f64| count >= 10 && span > 0.0 && span < f64::from(self.span()) * 4.0 / 255.0;
-        let widest =
-            |channel: usize| spans[channel..].iter().step_by(channels).copied().fold(0.0, f64::max);
-        let lost = spans.iter().filter(|&&span| is_lost(span)).count();
-        let channel = (0..channels)
-            .find(|&channel| is_lost(widest(channel)))
-            .map(|channel| format!("channel {channel}"));
-        (2 * lost > size).then(|| format!("{lost} of an image's {size} values")).or(channel)
+        let levels = ends.iter().map(|(low, high)| (high - low) * 255.0 / f64::from(self.span()));
+        let lost: Vec<_> =
+            levels.clone().zip(0..).filter(|&(levels, _)| levels > 0.0 && levels < 4.0).collect();
+        match &lost[..] {
+            _ if count < 10 || levels.fold(0.0, f64::max) < 64.0 => None,
+            _ if is_table => {
+                (2 * lost.len() > parts).then(|| format!("{} of the {parts} columns", lost.len()))
+            }
+            lost => lost.first().map(|(_, channel): &(f64, usize)| format!("channel {channel}")),
+        }
     }
 
     /// The values as bytes, in row-major order.

@@ -316,6 +316,10 @@ impl Examples for Sampler<'_> {
         (self.count, self.patches.depth())
     }
 
+    fn centre(&self) -> &Array1<f32> {
+        &self.whitening.mean
+    }
+
     fn start_epoch(&mut self, key: Key) {
         self.key = key;
     }

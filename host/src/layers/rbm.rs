@@ -8,7 +8,7 @@ use super::{Kind, MAX_WEIGHTS, require, require_positive};
 use crate::data::Images;
 use crate::math::random::Key;
 use crate::model::Layer;
-use crate::network::{Affine, Dense, Stage};
+use crate::network::{Dense, Stage};
 use crate::train::Session;
 use crate::train::cd::{self, Schedule, Visible};
 use crate::train::whitening::{self, Whitening};
@@ -80,9 +80,9 @@ impl Kind for Rbm {
     fn complete(&mut self, _input: Shape, images: usize) {
         let batches = images.div_ceil(self.batch.max(1) as usize).max(1);
         self.epochs.get_or_insert(LEAST_UPDATES.div_ceil(batches).max(10) as u32);
-        // Small batches are noisy, and many hidden units overshoot a Gaussian reconstruction.
+        // Small batches are noisy, and many hidden units overshoot a reconstruction.
         let full_rate = match self.visible {
-            Visible::Binary => 0.03,
+            Visible::Binary => (15.0 / self.hidden as f32).min(0.03),
             Visible::Gaussian => (1.0 / self.hidden as f32).min(0.003) * self.sigma.min(1.0),
         };
         self.learning_rate.get_or_insert(full_rate * (self.batch as f32 / 100.0).min(1.0).sqrt());
@@ -110,7 +110,7 @@ impl Kind for Rbm {
             let sample = math::spread(inputs.len(), STATISTICS_IMAGES);
             let parts = || sample.chunks(1024).map(|part| inputs.floats(part));
             let whitening = match self.visible {
-                Visible::Binary => Whitening::none(values),
+                Visible::Binary => Whitening::centring(parts()),
                 Visible::Gaussian if self.whiten => Whitening::zca(parts, self.whiten_floor),
                 Visible::Gaussian => Whitening::standardizing(parts),
             };
@@ -123,13 +123,7 @@ impl Kind for Rbm {
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
         let whitening = Whitening::load(&layer.tensors, input.values())?;
         let (weights, bias) = cd::encoder(&self.schedule(), &layer.tensors, input.values())?;
-        let mut affine: Affine = whitening.fold(weights, bias);
-        if self.visible == Visible::Binary {
-            // Rounding errors then cancel at the data's mean, not at black.
-            let mean: Array1<f32> = layer.tensors.get("visible_mean", input.values())?.to_owned();
-            affine.recentre(mean);
-        }
-        Ok(vec![Stage::Dense(Dense { input, affine })])
+        Ok(vec![Stage::Dense(Dense { input, affine: whitening.fold(weights, bias) })])
     }
 }
 
@@ -143,6 +137,10 @@ struct Shuffled<'a> {
 impl cd::Examples for Shuffled<'_> {
     fn dim(&self) -> (usize, usize) {
         self.inputs.bytes.dim()
+    }
+
+    fn centre(&self) -> &Array1<f32> {
+        &self.whitening.mean
     }
 
     fn start_epoch(&mut self, key: Key) {

@@ -147,12 +147,6 @@ impl Affine {
         product((rows - &self.centre).view(), self.weights.t()) + &self.bias
     }
 
-    /// Moves the centre without changing the map.
-    pub fn recentre(&mut self, centre: Array1<f32>) {
-        self.bias += &self.weights.dot(&(&centre - &self.centre));
-        self.centre = centre;
-    }
-
     /// Makes up for each input channel having been divided by its factor.
     fn undo_division(&mut self, factors: &[f32]) {
         let factors = Array1::from_iter(factors.iter().copied().cycle().take(self.centre.len()));

@@ -17,8 +17,8 @@ use crate::{Error, Result, math};
 
 /// About how many values of examples are prepared at a time, on all threads.
 const PREPARED_VALUES: usize = 1 << 17;
-/// For how many updates the error may swing before that counts as divergence.
-const SETTLING_UPDATES: usize = 50;
+/// Over fewer values than this, an epoch's error swings widely by chance.
+const STEADY_VALUES: usize = 20_000;
 
 /// The kind of an RBM's visible units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,9 @@ pub trait Examples: Sync {
     /// The number of examples in an epoch, and of values in each.
     fn dim(&self) -> (usize, usize);
 
+    /// What has been taken off each value.
+    fn centre(&self) -> &Array1<f32>;
+
     fn start_epoch(&mut self, key: Key);
 
     /// Some of the epoch's examples, in row-major order.
@@ -88,7 +91,7 @@ pub fn train(
         initialize(schedule, examples, key.named("start"), session.tensors());
     }
     let mut take = |prefix| Parameters::take(session.tensors(), prefix, schedule.hidden, visible);
-    let mut rbm = Rbm::new(schedule, &take("")?, &take(VELOCITY)?);
+    let mut rbm = Rbm::new(schedule, math::flat(examples.centre()), &take("")?, &take(VELOCITY)?);
     let store = |rbm: &Rbm, tensors: &mut Tensors| {
         rbm.now().store(tensors, "");
         rbm.velocity().store(tensors, VELOCITY);
@@ -106,18 +109,12 @@ pub fn train(
         let error = (squared_error / (count * visible) as f64) as f32 * schedule.sigma.powi(2);
 
         // A chain that mixes well reconstructs up to twice as badly as the mean does. Training has
-        // failed if it stays worse than that, or if the hidden units have stopped responding.
-        let recent = session.errors().iter().rev().take(SETTLING_UPDATES / batches.len());
-        let is_wild = recent.chain([&error]).all(|&error| error > 2.5 * variance + 0.01);
-        let is_useless = variance > 0.003 && error > 0.8 * variance;
-        let is_dead =
-            || is_useless && rbm.stuck_share(&rbm.batch(&examples.rows(0..count.min(256)))) > 0.9;
-        let is_settled = (epoch as usize + 1) * batches.len() > SETTLING_UPDATES;
-        let is_bounded = error <= 100.0 * variance + 1.0 && rbm.is_finite();
-        if !is_bounded
-            || is_settled && is_wild
-            || (is_settled || epoch + 1 == schedule.epochs) && is_dead()
-        {
+        // failed if it does worse than that, or if it ends with its hidden units no longer responding.
+        let slack = if count * visible < STEADY_VALUES { 100.0 } else { 2.5 };
+        let is_bounded = error <= slack * (variance + 0.012) && rbm.is_finite();
+        let is_dead = || rbm.stuck_share(&rbm.batch(&examples.rows(0..count.min(256)))) > 0.9;
+        let should_respond = variance > 0.003 && (count >= 100 || error > 0.8 * variance);
+        if !is_bounded || epoch + 1 == schedule.epochs && should_respond && is_dead() {
             return Err(Error::Diverged {
                 epoch: epoch + 1,
                 learning_rate: schedule.learning_rate,
@@ -167,7 +164,6 @@ fn initialize(schedule: &Schedule, examples: &mut impl Examples, key: Key, tenso
     let squares: f32 = parts().map(|rows| (rows - &mean).pow2().sum()).sum();
     tensors.set("visible_variance", arr0(squares / (count * visible) as f32));
 
-    Parameters::random(schedule, &mean, key).store(tensors, "");
+    Parameters::random(schedule, examples.centre(), key).store(tensors, "");
     Parameters::zeros(schedule.hidden, visible).store(tensors, VELOCITY);
-    tensors.set("visible_mean", mean);
 }

@@ -27,7 +27,7 @@ impl Parameters {
         Self { weights, hidden_bias: Array1::zeros(hidden), visible_bias: Array1::zeros(visible) }
     }
 
-    /// Small random weights, with the visible biases at the data's mean.
+    /// Small random weights, with the visible biases at the mean that was taken off the data.
     pub fn random(schedule: &Schedule, mean: &Array1<f32>, key: Key) -> Self {
         let logit = |p: f32| (p / (1.0 - p)).ln();
         let mut start = Self::zeros(schedule.hidden, mean.len());
@@ -40,10 +40,9 @@ impl Parameters {
                 });
             },
         );
-        start.visible_bias = match schedule.visible {
-            Visible::Binary => mean.mapv(|p| logit(p.clamp(0.001, 0.999))),
-            Visible::Gaussian => mean / schedule.sigma,
-        };
+        if schedule.visible == Visible::Binary {
+            start.visible_bias = mean.mapv(|p| logit(p.clamp(0.001, 0.999)));
+        }
         if schedule.sparsity > 0.0 {
             start.hidden_bias.fill(logit(schedule.sparsity));
         }

@@ -15,7 +15,7 @@ const LEAST_VARIANCE: f32 = 1.0 / (12.0 * 255.0 * 255.0);
 
 /// `(x - mean) · transform`.
 pub struct Whitening {
-    mean: Array1<f32>,
+    pub mean: Array1<f32>,
     transform: Transform,
 }
 
@@ -28,6 +28,10 @@ enum Transform {
 impl Whitening {
     pub fn none(values: usize) -> Self {
         Self { mean: Array1::zeros(values), transform: Transform::Scale(1.0) }
+    }
+
+    pub fn centring(parts: impl Iterator<Item = Array2<f32>>) -> Self {
+        Self { mean: mean(parts).0, transform: Transform::Scale(1.0) }
     }
 
     /// Centres each value, and scales all alike to a mean variance of 1. `parts` gives the same

@@ -1,6 +1,7 @@
 //! One step of contrastive divergence (Krizhevsky 2009, section 1.4), on all threads.
 //!
-//! Gaussian units work on `v / σ`, for which equation 1.8 has unit variance.
+//! Gaussian units work on `v / σ`, for which equation 1.8 has unit variance. Binary units reach the
+//! hidden ones less their mean, without which a bright, steady background makes the steps overshoot.
 //!
 //! The hidden units are split into panels and the visible ones into bands, by their numbers alone.
 //! The weights between a panel and a band are a block that stays in cache from its gradient to its
@@ -65,6 +66,8 @@ struct Block {
 struct Band {
     units: Range<usize>,
     bias: Moving,
+    /// What was taken off the data, and is taken off a binary reconstruction too.
+    centre: Vec<f32>,
     reconstruction: Values,
     /// The data paired with its reconstruction, so that one product gives both terms of the gradient.
     both: Fixed,
@@ -84,7 +87,12 @@ pub struct Batch {
 }
 
 impl<'a> Rbm<'a> {
-    pub fn new(schedule: &'a Schedule, now: &Parameters, velocity: &Parameters) -> Self {
+    pub fn new(
+        schedule: &'a Schedule,
+        centre: &[f32],
+        now: &Parameters,
+        velocity: &Parameters,
+    ) -> Self {
         let (hidden, visible) = now.weights.dim();
         let band_size = visible.div_ceil(visible.div_ceil(BAND)).next_multiple_of(ROWS);
         let panel_size = hidden.div_ceil(2).next_multiple_of(COLUMNS).min(PANEL);
@@ -101,6 +109,7 @@ impl<'a> Rbm<'a> {
         let bands = split(visible, band_size).into_iter().map(|units| {
             let bias = bias(|all| flat(&all.visible_bias), &units, ROWS, off);
             Band {
+                centre: centre[units.clone()].to_vec(),
                 units,
                 bias,
                 reconstruction: Values::new(simd::zeros(0)),
@@ -326,15 +335,25 @@ impl Band {
     ) -> f32 {
         let (units, width) = (&mut self.reconstruction.floats, examples.next_multiple_of(COLUMNS));
         let is_binary = schedule.visible == Visible::Binary;
-        if is_binary {
+        let settle = |units: &mut [f32]| {
+            for (row, centre) in units.chunks_exact_mut(width).zip(&self.centre) {
+                if is_binary {
+                    row.iter_mut().for_each(|unit| *unit -= centre);
+                }
+                row[examples..].fill(0.0);
+            }
+        };
+        let states = is_binary.then(|| {
             simd::change(units, logistic);
-        }
-        if examples < width {
-            units.chunks_exact_mut(width).for_each(|row| row[examples..].fill(0.0));
-        }
+            let mut states = units.clone();
+            sample(&mut states, key);
+            settle(&mut states);
+            states
+        });
+        settle(units);
         let error = simd::sum_pairs(units, &data.floats, |a, b| (a - b) * (a - b));
-        if is_binary {
-            sample(units, key);
+        if let Some(states) = states {
+            *units = states;
         }
 
         let rate = schedule.learning_rate / examples as f32;

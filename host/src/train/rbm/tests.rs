@@ -43,12 +43,14 @@ fn a_step_is_the_textbook_rule_in_floats() {
             sparsity: 0.2,
         };
         let (key, mut stream) = (Key::new(1), Key::new(2).stream());
-        let data = Array2::from_shape_simple_fn((batch, values), || stream.random::<f32>());
+        let centre = if visible == Visible::Binary { 0.3 } else { 0.0 };
+        let data =
+            Array2::from_shape_simple_fn((batch, values), || stream.random::<f32>() - centre);
         let mut start = Parameters::random(&schedule, &Array1::from_elem(values, 0.3), key);
         let mut velocity = Parameters::zeros(hidden, values);
         start.weights *= 10.0;
         velocity.weights.fill(0.01);
-        let mut rbm = Rbm::new(&schedule, &start, &velocity);
+        let mut rbm = Rbm::new(&schedule, &vec![centre; values], &start, &velocity);
 
         let Parameters { weights, hidden_bias, visible_bias } = &start;
         let squash = |z: f32| 1.0 / (1.0 + (-z).exp());
@@ -64,7 +66,7 @@ fn a_step_is_the_textbook_rule_in_floats() {
         if visible == Visible::Binary {
             down.mapv_inplace(squash);
         }
-        let error = (&data - &down).pow2().sum();
+        let error = (&data + centre - &down).pow2().sum();
         if visible == Visible::Binary {
             down = sampled(
                 &down,
@@ -73,6 +75,7 @@ fn a_step_is_the_textbook_rule_in_floats() {
                 key.at(1),
             );
         }
+        down -= centre;
         let again = up(&down);
         let mean = |rows: Array2<f32>| rows.mean_axis(Axis(0)).unwrap();
         let step = (hidden.t().dot(&data) - again.t().dot(&down)) * 0.5 / batch as f32 + 0.01;
