@@ -156,6 +156,7 @@ impl Conv<'_> {
     }
 
     /// Raises each output channel's peak to its response to the columns.
+    #[allow(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
     #[inline(always)]
     fn raise_peaks<const L: usize>(
         &self,
