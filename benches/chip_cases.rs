@@ -46,7 +46,7 @@ impl Case {
 
         let kind = if self.keys.starts_with("hidden") { DENSE } else { CONV };
         let recipe = Recipe::parse(&format!("[[layer]]\n{kind}\n{}", self.keys), self.name)?;
-        let input = Input { shape: self.input, range: ValueRange::BYTE };
+        let input = Input { shape: self.input, range: ValueRange::BYTE, pad: false };
         let model = train::train(&images, input, &recipe, train::Options::default())?;
         Ok((export(&model.network()?)?, images))
     }

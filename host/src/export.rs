@@ -50,7 +50,7 @@ pub fn assemble<'a>(
         magic: MAGIC,
         checksum: 0,
         version: VERSION,
-        flags: 0,
+        flags: if input.pad { Header::PADS } else { 0 },
         file_bytes: file.len() as u32,
         scratch_bytes: 0,
         input: input.shape,

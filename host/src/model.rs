@@ -16,8 +16,8 @@ use crate::network::Network;
 use crate::tensors::Tensors;
 use crate::{Error, Result, files, math};
 
-/// The version of the description in a file's metadata.
-const VERSION: u32 = 1;
+/// The version of the description in a file's metadata. Every earlier one is read too.
+const VERSION: u32 = 2;
 /// The metadata key of that description.
 const KEY: &str = "retinula";
 
@@ -116,9 +116,9 @@ impl Model {
         let description = description.ok_or("a safetensors file, but not a Retinula model")?;
         let Description::<serde_json::Value> { version, checksum, model } =
             serde_json::from_str(description)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(
-                format!("format version {version}, but this program reads {VERSION}").into()
+                format!("format version {version}, but this program reads 1 to {VERSION}").into()
             );
         }
 

@@ -7,18 +7,20 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use crate::data::Sizing;
+use crate::data::{Sizing, Target};
 use crate::layers::{Settings, patch_rbm, rbm};
 use crate::{BUNDLE, Error, Result, files};
 
-/// The most pixels that the default recipe works on. Larger pictures are scaled down to it.
-pub const DEFAULT_MAX_PIXELS: usize = 96 * 96;
+/// How images are resized for the default recipe, which works on at most 96×96 pixels.
+pub const DEFAULT_SIZING: Sizing = Sizing { target: Target::AtMost(96 * 96), pad: false };
 
 /// What to train.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
     /// The size that images are brought to, if the recipe states one.
     pub size: Option<Size>,
+    /// Whether images are padded to their size, and not stretched.
+    pub pad: bool,
     /// The layers, bottom first.
     pub layers: Vec<Settings>,
 }
@@ -51,16 +53,17 @@ impl Recipe {
     pub fn default_for(input: Shape) -> Self {
         let patches = patch_rbm::PatchRbm::default_for(input).map(Settings::PatchRbm);
         let layer = patches.unwrap_or_else(|| Settings::Rbm(rbm::Rbm::for_few_values()));
-        Self { size: None, layers: vec![layer] }
+        Self { size: None, pad: false, layers: vec![layer] }
     }
 
     /// The size that training brings images to, unless the user gives one.
     pub fn sizing(&self) -> Sizing {
-        match self.size {
-            None => Sizing::AtMost(usize::MAX),
-            Some(Size::Square(side)) => Sizing::Size(side, side),
-            Some(Size::Both(height, width)) => Sizing::Size(height, width),
-        }
+        let target = match self.size {
+            None => Target::AtMost(usize::MAX),
+            Some(Size::Square(side)) => Target::Size(side, side),
+            Some(Size::Both(height, width)) => Target::Size(height, width),
+        };
+        Sizing { target, pad: self.pad }
     }
 
     /// The built-in recipes' names and texts.
@@ -98,13 +101,14 @@ impl Recipe {
 
     // Serde's tagged enums forget where a key was, so `kind` is dispatched on by hand.
     fn parse_toml(text: &str) -> Result<Self, Fault> {
-        let mut recipe = Self { size: None, layers: Vec::new() };
+        let mut recipe = Self { size: None, pad: false, layers: Vec::new() };
         for (key, value) in DeTable::parse(text)?.into_inner() {
             let fault = |problem: String| Fault { offset: key.span().start, problem };
             match (key.get_ref().as_ref(), value.get_ref()) {
                 ("size", _) => {
                     recipe.size = Some(Size::deserialize(ValueDeserializer::from(value))?)
                 }
+                ("pad", _) => recipe.pad = bool::deserialize(ValueDeserializer::from(value))?,
                 ("layer", DeValue::Array(layers)) => {
                     recipe.layers =
                         layers.iter().cloned().map(parse_layer).collect::<Result<_, _>>()?;
@@ -112,7 +116,7 @@ impl Recipe {
                 ("layer", _) => return Err(fault("start each layer with [[layer]]".into())),
                 (key, _) => {
                     return Err(fault(format!(
-                        "unknown key `{key}`, expected `size` or [[layer]]"
+                        "unknown key `{key}`, expected `size`, `pad` or [[layer]]"
                     )));
                 }
             }

@@ -91,7 +91,11 @@ impl Rtn {
     /// The images that the model takes.
     pub fn input(&self) -> Input {
         let [low, high] = self.model().header().input_range;
-        Input { shape: self.model().input(), range: ValueRange { low, high } }
+        Input {
+            shape: self.model().input(),
+            range: ValueRange { low, high },
+            pad: self.model().pads(),
+        }
     }
 
     /// The index and output shape of the last layer before the head, if there is such a layer.

@@ -39,7 +39,7 @@ pub struct Header {
     pub checksum: u32,
     /// [`VERSION`].
     pub version: u16,
-    /// Zero.
+    /// [`Self::PADS`], or zero.
     pub flags: u16,
     /// The length of the whole file.
     pub file_bytes: u32,
@@ -58,6 +58,8 @@ pub struct Header {
 }
 
 impl Header {
+    /// The flag of a model whose frames are resized by [`resize_padded`](crate::resize_padded).
+    pub const PADS: u16 = 1;
     /// The offset at which the checksummed bytes begin.
     pub const CHECKED_FROM: usize = core::mem::offset_of!(Self, version);
 }

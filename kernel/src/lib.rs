@@ -38,7 +38,7 @@ mod tile;
 pub use error::Error;
 pub use model::{LayerInfo, Model, required_scratch, scratch_bytes};
 pub use output::Output;
-pub use resize::resize;
+pub use resize::{Area, resize, resize_padded};
 pub use shape::{Pooling, Shape, Window};
 
 /// Embeds a `.rtn` file as a `&'static [u8]` with the alignment that [`Model::open`] needs.

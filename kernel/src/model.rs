@@ -11,7 +11,7 @@ use crate::error::saturate;
 use crate::format::{CRC, Header, LayerHeader, MAGIC, MAX_LAYERS, Reader, VERSION};
 use crate::layers::{AnyLayer, Buffers, Placement, Plan};
 use crate::tile::{self, LANES, Tile};
-use crate::{Error, Output, Shape};
+use crate::{Error, Output, Shape, resize, resize_padded};
 
 /// Lets the scratch buffer start at any address.
 const ALIGNMENT_SLACK: usize = 3;
@@ -120,6 +120,17 @@ impl<'a> Model<'a> {
     /// The shape of the image that [`Self::run`] takes.
     pub fn input(&self) -> Shape {
         self.header.input
+    }
+
+    /// Whether the model was trained on images that were padded to its input, and not stretched.
+    pub fn pads(&self) -> bool {
+        self.header.flags & Header::PADS != 0
+    }
+
+    /// Brings a frame to [`Self::input`] as training did: by [`resize_padded`] or by [`resize()`].
+    pub fn resize(&self, frame: &[u8], shape: Shape, pixels: &mut [u8]) -> Result<(), Error> {
+        let resize = if self.pads() { resize_padded } else { resize };
+        resize(frame, shape, pixels, self.input())
     }
 
     /// The least length of the scratch buffer. It may start at any address and hold anything.
@@ -301,7 +312,7 @@ fn whole_file(bytes: &[u8]) -> Result<&[u8], Error> {
     if version != VERSION {
         return Err(Error::UnknownVersion(version));
     }
-    if flags != 0 {
+    if flags & !Header::PADS != 0 {
         return Err(Error::UnknownFlags(flags));
     }
     let cut = Error::Truncated { expected: file_bytes, found: saturate(bytes.len()) };

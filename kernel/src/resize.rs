@@ -1,5 +1,7 @@
 //! Bringing a frame to a model's input, with the code that the host trains with.
 
+use core::ops::Range;
+
 use crate::{Error, Shape};
 
 /// The shares of red, green and blue in grey, out of 256 (ITU-R BT.601).
@@ -10,6 +12,47 @@ const LUMA: [u32; 3] = [77, 150, 29];
 ///
 /// The source may have up to 2³⁰ values, and the target must be a valid shape.
 pub fn resize(source: &[u8], from: Shape, target: &mut [u8], to: Shape) -> Result<(), Error> {
+    draw(source, from, target, to, Area { rows: 0..to.height, columns: 0..to.width })
+}
+
+/// As [`resize`], but keeps the aspect ratio: `source` covers [`Area::fitted`], and the rest of
+/// `target` is set to zero.
+pub fn resize_padded(
+    source: &[u8],
+    from: Shape,
+    target: &mut [u8],
+    to: Shape,
+) -> Result<(), Error> {
+    draw(source, from, target, to, Area::fitted(from, to))
+}
+
+/// A rectangle of an image's pixels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Area {
+    /// Counted from the top.
+    pub rows: Range<u32>,
+    /// Counted from the left.
+    pub columns: Range<u32>,
+}
+
+impl Area {
+    /// The largest area of `to` with the aspect ratio of `from`, in its centre. The side that does not
+    /// fill `to` is rounded to nearest, and is at least 1. An odd pixel of margin goes below or right.
+    pub fn fitted(from: Shape, to: Shape) -> Self {
+        let centred = |side: u32, room: u32, other_side: u32, other_room: u32| {
+            let scaled = u64::from(side) * u64::from(other_room) + u64::from(other_side / 2);
+            let length = (scaled / u64::from(other_side.max(1))).max(1).min(room.into()) as u32;
+            let start = (room - length) / 2;
+            start..start + length
+        };
+        Self {
+            rows: centred(from.height, to.height, from.width, to.width),
+            columns: centred(from.width, to.width, from.height, to.height),
+        }
+    }
+}
+
+fn draw(source: &[u8], from: Shape, target: &mut [u8], to: Shape, area: Area) -> Result<(), Error> {
     let values = from.height.saturating_mul(from.width).saturating_mul(from.channels);
     let convertible =
         from.channels == to.channels || matches!((from.channels, to.channels), (1, 3) | (3, 1));
@@ -19,11 +62,14 @@ pub fn resize(source: &[u8], from: Shape, target: &mut [u8], to: Shape) -> Resul
     Error::check_image(source, from.values())?;
     Error::check_image(target, to.values())?;
 
-    let mut target = target.chunks_exact_mut(to.channels as usize);
-    for y in 0..to.height {
-        let rows = Cover::new(y, from.height, to.height);
-        for (x, pixel) in (0..to.width).zip(&mut target) {
-            let columns = Cover::new(x, from.width, to.width);
+    target.fill(0);
+    let (height, width) = (area.rows.len() as u32, area.columns.len() as u32);
+    let lines = target.chunks_exact_mut(to.row_values()).skip(area.rows.start as usize);
+    for (y, line) in (0..height).zip(lines) {
+        let rows = Cover::new(y, from.height, height);
+        let pixels = line.chunks_exact_mut(to.channels as usize).skip(area.columns.start as usize);
+        for (x, pixel) in (0..width).zip(pixels) {
+            let columns = Cover::new(x, from.width, width);
             let mean = |channel| area_mean(source, from, &rows, &columns, channel);
             match (from.channels, pixel) {
                 (3, [grey]) => {

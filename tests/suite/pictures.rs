@@ -9,9 +9,10 @@ use image::{
 };
 use retinula::Shape;
 use retinula::data::{Options, Split, Values};
+use retinula::rtn::Rtn;
 
 use crate::arrays::classes;
-use crate::support::{Folder, figures};
+use crate::support::{Folder, SMALL, figures, noise};
 
 fn png(image: impl Into<DynamicImage>) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
@@ -195,4 +196,74 @@ fn a_damaged_picture_is_named_or_skipped_and_counted() {
 
     folder.write("empty/README", "");
     folder.fails("train empty -o model", &["empty", "no images"]);
+}
+
+#[test]
+fn padding_centres_a_picture_and_keeps_its_aspect_ratio() {
+    let cases: [(u32, u32, &str, &[u8]); 5] = [
+        (4, 8, "3x2", &[0, 0, 9, 9, 0, 0]),
+        (4, 2, "2x4", &[0, 9, 0, 0, 0, 9, 0, 0]),
+        (1, 1, "2x3", &[9, 9, 0, 9, 9, 0]),
+        (2, 3, "1x4", &[0, 9, 9, 0]),
+        (1, 50, "2", &[9, 9, 0, 0]),
+    ];
+    let folder = Folder::new();
+    for (height, width, size, expected) in cases {
+        let deep = ImageBuffer::from_pixel(width, height, Luma([9 * 257u16]));
+        folder.write("deep.png", png(deep));
+        folder.write("plain.png", png(GrayImage::from_pixel(width, height, Luma([9]))));
+        folder.run("data convert plain.png -o array.npy");
+        for name in ["plain.png", "deep.png", "array.npy"] {
+            if name != "array.npy" || (height == 1) == size.starts_with("1x") {
+                folder.run(&format!("data convert {name} --size {size} --pad -o out.npy"));
+                assert_eq!(bytes(&folder, "out.npy"), expected, "{name} of {height}x{width}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_model_that_was_trained_with_padding_pads_in_every_command_and_on_the_chip() {
+    let (folder, wide) = (Folder::new(), noise(12, Shape::new(12, 24, 1), 0));
+    for (index, pixels) in wide.bytes.outer_iter().enumerate() {
+        let picture = GrayImage::from_raw(24, 12, pixels.to_vec()).unwrap();
+        folder.write(&format!("wide/{}/{index}.png", index / 6), png(picture));
+    }
+    folder.save("wide.npy", wide.clone());
+    folder.write("pad.toml", format!("size = 16\npad = true\n{SMALL}"));
+    folder.write("stretch.toml", format!("size = 16\n{SMALL}"));
+    folder.run("train wide --recipe pad.toml -o model");
+    folder.run("train wide.npy --recipe stretch.toml --pad -o same");
+    assert_eq!(folder.read("model"), folder.read("same"));
+    folder.fails("train wide --recipe stretch.toml -o same --resume", &["pad = true"]);
+
+    folder.run("fit model wide -o model");
+    folder.run("export model -o model.rtn");
+    folder.run("data convert wide --size 16 --pad -o padded.npy");
+    for model in ["model", "model.rtn"] {
+        let [expected, found @ ..] = ["padded.npy", "wide", "wide.npy"].map(|data| {
+            folder.run(&format!("features {model} {data} -o out.npy"));
+            let lines = folder.run(&format!("predict {model} {data}"));
+            let answers = lines.lines().map(|line| line.split_once('\t').unwrap().1.to_owned());
+            (folder.read("out.npy"), answers.collect::<Vec<_>>())
+        });
+        assert!(found.iter().all(|found| *found == expected), "{model}");
+    }
+
+    assert_eq!(folder.read("model.rtn")[10..12], [1, 0]);
+    let (rtn, mut pixels) = (Rtn::load(&folder.path("model.rtn")).unwrap(), [7; 256]);
+    rtn.model().resize(&wide.bytes.row(0).to_vec(), wide.shape, &mut pixels).unwrap();
+    assert_eq!(pixels, bytes(&folder, "padded.npy")[..256]);
+}
+
+#[test]
+fn padding_does_not_widen_the_range_of_16_bit_pictures() {
+    let folder = Folder::new();
+    let band = |x, y| Luma([30_000 + 200 * u16::from(x < 8 && y < 4)]);
+    folder.write("thermal.png", png(ImageBuffer::from_fn(16, 8, band)));
+    folder.write("tiny.toml", "[[layer]]\nkind = 'rbm'\nhidden = 2\nepochs = 1");
+    folder.run("train thermal.png --recipe tiny.toml --size 16 --pad -o model");
+    let range = &folder.json("inspect model")["input_range"];
+    assert_eq!([&range["low"], &range["high"]], [30_000.0, 30_200.0]);
+    folder.run("features model thermal.png -o out.npy");
 }

@@ -33,7 +33,7 @@ pub fn noise(count: usize, shape: Shape, seed: u64) -> Images {
 }
 
 pub fn input(shape: Shape) -> Input {
-    Input { shape, range: ValueRange::BYTE }
+    Input { shape, range: ValueRange::BYTE, pad: false }
 }
 
 /// The generated figures.

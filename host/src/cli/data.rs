@@ -5,7 +5,7 @@ use retinula::{Error, Result};
 use serde_json::json;
 
 use super::Global;
-use super::options::{self, Data};
+use super::options::{Data, Resizing};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -24,9 +24,8 @@ pub enum Command {
         /// The array to write
         #[arg(short, long, value_name = "FILE.npy")]
         output: PathBuf,
-        /// Bring the images to this size, such as 32, 24x32 or 32x32x1
-        #[arg(long, value_parser = options::size)]
-        size: Option<Sizing>,
+        #[command(flatten)]
+        resizing: Resizing,
         #[command(flatten)]
         data: Data,
     },
@@ -41,9 +40,9 @@ impl Command {
                 let folder = set.get(mirror.as_deref())?.display().to_string();
                 global.print(&folder, json!({"folder": folder}))
             }
-            Self::Convert { output, size, data } => {
+            Self::Convert { output, resizing, data } => {
                 data.check_output(&output, &[])?;
-                let sizing = size.unwrap_or_default();
+                let sizing = resizing.or(Sizing::default());
                 let dataset = data.load(Split::Train, sizing)?.resized(sizing)?;
                 npy::save(&output, &dataset.values)?;
                 let (count, shape) = (dataset.len(), dataset.shape());

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use retinula::data::{self, Dataset, Images, Input, Labels, Sizing, Split, shapes};
+use retinula::data::{self, Dataset, Images, Input, Labels, Split, shapes};
 use retinula::export::export;
 use retinula::infer::AnyModel;
 use retinula::inspect::Summary;
-use retinula::recipe::{DEFAULT_MAX_PIXELS, Recipe};
+use retinula::recipe::{DEFAULT_SIZING, Recipe};
 use retinula::rtn::Rtn;
 use retinula::verify::{self, BOARDS, Board, BoardError, Report, Target};
 use retinula::{Error, Result, files, fit, picture, progress, train};
@@ -121,7 +121,7 @@ impl Args {
 
     /// The model's input, and the training and the test half.
     fn data(&self, seed: u64) -> Result<(Input, Labelled, Labelled)> {
-        let sizing = Sizing::AtMost(DEFAULT_MAX_PIXELS);
+        let sizing = DEFAULT_SIZING;
         let load = |path: &Path, split, sizing| {
             let options = data::Options {
                 split: None,
@@ -140,9 +140,10 @@ impl Args {
             Ok::<_, Error>(Labelled { images, labels })
         };
         let first = prepare(first, Some(input.range))?;
-        let second = self.data.as_deref().map(|path| {
-            prepare(load(path, Split::Test, Sizing::Shape(input.shape))?, self.reading.range)
-        });
+        let second = self
+            .data
+            .as_deref()
+            .map(|path| prepare(load(path, Split::Test, input.into())?, self.reading.range));
         if let Some(second) = second.transpose()?.filter(|second| second.images != first.images) {
             return Ok((input, first, second));
         }

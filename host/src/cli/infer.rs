@@ -44,7 +44,7 @@ impl Predict {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = AnyModel::load(&self.model)?;
         model.require_head()?;
-        let dataset = self.data.load(Split::Test, Sizing::Shape(model.input().shape))?;
+        let dataset = self.data.load(Split::Test, Sizing::from(model.input()))?;
         let (sources, classes) = (dataset.sources(), model.classes());
         let images = dataset.into_images(model.input(), self.data.reading.range)?;
         for (source, prediction) in sources.iter().zip(model.predict(&images)?) {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use retinula::data::{
-    self, ChannelOrder, Dataset, Images, Input, Labels, Sizing, Split, ValueRange,
+    self, ChannelOrder, Dataset, Images, Input, Labels, Sizing, Split, Target, ValueRange,
 };
 use retinula::verify::{BOARDS, Board};
 use retinula::{Result, Shape, files};
@@ -46,6 +46,24 @@ pub struct Reading {
     skip_damaged: bool,
 }
 
+/// How to resize images where no model says it.
+#[derive(clap::Args)]
+pub struct Resizing {
+    /// Bring the images to this size, such as 32, 24x32 or 32x32x1
+    #[arg(long, value_parser = size)]
+    size: Option<Target>,
+    /// Keep each image's aspect ratio when resizing, and fill the rest with zeros
+    #[arg(long)]
+    pad: bool,
+}
+
+impl Resizing {
+    /// What the options say, and `default` where they say nothing.
+    pub fn or(&self, default: Sizing) -> Sizing {
+        Sizing { target: self.size.unwrap_or(default.target), pad: self.pad || default.pad }
+    }
+}
+
 impl Reading {
     pub fn options(&self, default_split: Split, sizing: Sizing) -> data::Options {
         let &Self { split, coarse, limit, shape, channels, skip_damaged, .. } = self;
@@ -66,8 +84,7 @@ impl Reading {
 
     /// Reads images as a model takes them.
     pub fn images(&self, data: &Path, default_split: Split, input: Input) -> Result<Images> {
-        data::load(data, &self.options(default_split, Sizing::Shape(input.shape)))?
-            .into_images(input, self.range)
+        data::load(data, &self.options(default_split, input.into()))?.into_images(input, self.range)
     }
 }
 
@@ -81,7 +98,7 @@ impl Data {
     }
 
     pub fn labelled_images(&self, default_split: Split, input: Input) -> Result<(Images, Labels)> {
-        let options = self.reading.options(default_split, Sizing::Shape(input.shape));
+        let options = self.reading.options(default_split, input.into());
         let dataset = data::load(&self.data, &data::Options { labelled: true, ..options })?;
         dataset.into_labelled_images(input, self.reading.range)
     }
@@ -103,11 +120,11 @@ fn sides(text: &str) -> Option<Vec<u32>> {
         .collect()
 }
 
-pub fn size(text: &str) -> Result<Sizing, String> {
+fn size(text: &str) -> Result<Target, String> {
     match sides(text).as_deref() {
-        Some(&[side]) => Ok(Sizing::Size(side, side)),
-        Some(&[height, width]) => Ok(Sizing::Size(height, width)),
-        Some(&[height, width, channels]) => Ok(Sizing::Shape(Shape::new(height, width, channels))),
+        Some(&[side]) => Ok(Target::Size(side, side)),
+        Some(&[height, width]) => Ok(Target::Size(height, width)),
+        Some(&[height, width, channels]) => Ok(Target::Shape(Shape::new(height, width, channels))),
         _ => Err("expected a size such as 32, 24x32 (height x width) or 32x32x1 (grey)".into()),
     }
 }

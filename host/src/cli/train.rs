@@ -1,14 +1,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use retinula::data::{Sizing, Split};
+use retinula::data::Split;
 use retinula::model::Model;
-use retinula::recipe::{DEFAULT_MAX_PIXELS, Recipe};
+use retinula::recipe::{DEFAULT_SIZING, Recipe};
 use retinula::{Result, progress, train};
 use serde_json::json;
 
 use super::Global;
-use super::options::{self, Data};
+use super::options::{Data, Resizing};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,9 +21,8 @@ pub struct Args {
     /// Go on from MODEL.checkpoint or, if there is none, from MODEL
     #[arg(long)]
     resume: bool,
-    /// Bring the images to this size, such as 32, 24x32 or 32x32x1
-    #[arg(long, value_parser = options::size)]
-    size: Option<Sizing>,
+    #[command(flatten)]
+    resizing: Resizing,
     #[command(flatten)]
     data: Data,
 }
@@ -35,9 +34,7 @@ impl Args {
         let checkpoint = self.output.with_added_extension("checkpoint");
         let resume = self.earlier_run(&checkpoint)?;
 
-        let sizing = self
-            .size
-            .unwrap_or(recipe.as_ref().map_or(Sizing::AtMost(DEFAULT_MAX_PIXELS), Recipe::sizing));
+        let sizing = self.resizing.or(recipe.as_ref().map_or(DEFAULT_SIZING, Recipe::sizing));
         let dataset = self.data.load(Split::Train, sizing)?;
         let input = dataset.input(sizing, self.data.reading.range)?;
         let images = dataset.into_images(input, Some(input.range))?;

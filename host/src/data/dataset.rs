@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ndarray::{Array2, ArrayD, Axis};
 use rayon::prelude::*;
-use retinula_kernel::Shape;
+use retinula_kernel::{Shape, resize, resize_padded};
 use serde::{Deserialize, Serialize};
 
 use super::array::with_array;
@@ -19,6 +19,9 @@ pub struct Input {
     pub shape: Shape,
     /// The values of an array that their bytes stand for.
     pub range: ValueRange,
+    /// Whether resizing keeps an image's aspect ratio, and fills the rest with zero bytes.
+    #[serde(default)]
+    pub pad: bool,
 }
 
 /// Images or feature maps of one shape, as bytes.
@@ -63,8 +66,8 @@ impl Images {
         Self { shape: self.shape, bytes: self.bytes.select(Axis(0), images) }
     }
 
-    /// The images stretched to another shape by the kernel's area mean.
-    fn resized(self, shape: Shape) -> Result<Self> {
+    /// The images brought to another shape by the kernel's area mean.
+    fn resized(self, Input { shape, pad, .. }: Input) -> Result<Self> {
         if shape == self.shape {
             return Ok(self);
         }
@@ -73,9 +76,8 @@ impl Images {
         let pairs = flat(&self.bytes)
             .par_chunks(self.shape.values())
             .zip(flat_mut(&mut bytes).par_chunks_mut(shape.values()));
-        pairs.try_for_each(|(source, target)| {
-            retinula_kernel::resize(source, self.shape, target, shape)
-        })?;
+        let resize = if pad { resize_padded } else { resize };
+        pairs.try_for_each(|(source, target)| resize(source, self.shape, target, shape))?;
         Ok(Self { shape, bytes })
     }
 }
@@ -86,7 +88,7 @@ pub struct Dataset {
     /// Where they came from.
     pub path: PathBuf,
     /// Of shape (N, height, width, channels), in row-major order. If any picture has 16 bits, all
-    /// are floats from 0 to 65535.
+    /// are floats from 0 to 65535, and their padding is NaN.
     pub values: Values,
     /// One an image.
     pub labels: Option<Labels>,
@@ -153,7 +155,7 @@ impl Dataset {
         let found = || ValueRange::for_training(&self.values, !self.files.is_empty());
         let range =
             range.map_or_else(found, Ok).map_err(|problem| Error::data(&self.path, problem))?;
-        Ok(Input { shape: sizing.apply(self.shape())?, range })
+        Ok(Input { shape: sizing.target.apply(self.shape())?, range, pad: sizing.pad })
     }
 
     /// The images as a model takes them. `range` says what their values mean, if not what the
@@ -184,7 +186,7 @@ impl Dataset {
         }
         let bytes =
             Array2::from_shape_vec((self.len(), shape.values()), range.to_bytes(self.values));
-        Images { shape, bytes: bytes.expect("whole images") }.resized(wanted)
+        Images { shape, bytes: bytes.expect("whole images") }.resized(input)
     }
 
     /// As [`Self::into_images`], with the labels.
@@ -200,7 +202,7 @@ impl Dataset {
 
     /// The same images at a size, and pictures as bytes. Of arrays, only bytes can change size.
     pub fn resized(self, sizing: Sizing) -> Result<Self> {
-        let shape = sizing.apply(self.shape())?;
+        let shape = sizing.target.apply(self.shape())?;
         let (is_bytes, is_picture) =
             (matches!(self.values, Values::Bytes(_)), !self.files.is_empty());
         if shape == self.shape() && (is_bytes || !is_picture) {
@@ -214,7 +216,8 @@ impl Dataset {
         }
         let range = if is_bytes { ValueRange::BYTE } else { ValueRange::WORD };
         let (path, total) = (self.path.clone(), self.total);
-        Ok(Self::new(&path, self.into_images(Input { shape, range }, Some(range))?.into(), total))
+        let input = Input { shape, range, pad: sizing.pad };
+        Ok(Self::new(&path, self.into_images(input, Some(range))?.into(), total))
     }
 }
 
@@ -228,27 +231,5 @@ impl From<Images> for Values {
         ];
         let bytes: ArrayD<u8> = bytes.into_shape_with_order(axes).expect("whole images");
         Self::Bytes(bytes)
-    }
-}
-
-impl Sizing {
-    /// The shape that images of this one are brought to. A signal is never scaled down unasked.
-    pub(super) fn apply(self, shape: Shape) -> Result<Shape> {
-        let shape = match self {
-            Self::AtMost(pixels)
-                if shape.pixels() > pixels && shape.height > 1 && shape.width > 1 =>
-            {
-                let scale = (pixels as f64 / shape.pixels() as f64).sqrt();
-                let side = |side: u32| ((f64::from(side) * scale).round() as u32).max(2);
-                Shape { height: side(shape.height), width: side(shape.width), ..shape }
-            }
-            Self::Keep | Self::AtMost(_) => shape,
-            Self::Size(height, width) => Shape { height, width, ..shape },
-            Self::Shape(shape) => shape,
-        };
-        let problem = || {
-            format!("images of {shape} must have from 1 to 16777216 values; give another --size")
-        };
-        shape.is_valid().then_some(shape).ok_or_else(|| Error::Setting(problem()))
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use image::imageops::FilterType;
 use image::metadata::Orientation::{self, Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
-use retinula_kernel::Shape;
+use retinula_kernel::{Area, Shape, resize, resize_padded};
 
 /// The most pixels in one file.
 const MAX_PIXELS: u64 = 1 << 27;
@@ -26,24 +26,35 @@ pub fn header(path: &Path) -> Result<Header, String> {
 }
 
 /// Reads a picture as bytes of this shape.
-pub fn bytes(path: &Path, target: &mut [u8], to: Shape) -> Result<(), String> {
+pub fn bytes(path: &Path, target: &mut [u8], to: Shape, pad: bool) -> Result<(), String> {
     let (image, from) = upright(path)?;
     let pixels = if from.channels == 1 {
         image.into_luma8().into_raw()
     } else {
         image.into_rgb8().into_raw()
     };
-    retinula_kernel::resize(&pixels, from, target, to).map_err(unreadable)
+    let resize = if pad { resize_padded } else { resize };
+    resize(&pixels, from, target, to).map_err(unreadable)
 }
 
-/// Reads a picture as values from 0 to 65535, so that a narrow band of them loses nothing.
-pub fn words(path: &Path, target: &mut [f32], to: Shape) -> Result<(), String> {
-    let (image, _) = upright(path)?;
+/// Reads a picture as values from 0 to 65535, so that a narrow band of them loses nothing. Padding is
+/// NaN, which has no say in the value range and becomes the byte 0.
+pub fn words(path: &Path, target: &mut [f32], to: Shape, pad: bool) -> Result<(), String> {
+    let (image, from) = upright(path)?;
     let image: DynamicImage =
         if to.channels == 1 { image.into_luma16().into() } else { image.into_rgb16().into() };
-    let image = image.resize_exact(to.width, to.height, FilterType::Triangle);
-    let words = image.as_bytes().as_chunks().0.iter().map(|&word| u16::from_ne_bytes(word));
-    target.iter_mut().zip(words).for_each(|(value, word)| *value = word.into());
+    let whole = Area { rows: 0..to.height, columns: 0..to.width };
+    let Area { rows, columns } = if pad { Area::fitted(from, to) } else { whole };
+    let image = image.resize_exact(columns.len() as u32, rows.len() as u32, FilterType::Triangle);
+    target.fill(f32::NAN);
+    let lines = image.as_bytes().as_chunks().0.chunks(columns.len() * to.channels as usize);
+    for (y, line) in rows.zip(lines) {
+        let values = &mut target[to.offset(y as usize, columns.start as usize)..];
+        values
+            .iter_mut()
+            .zip(line)
+            .for_each(|(value, &word)| *value = u16::from_ne_bytes(word).into());
+    }
     Ok(())
 }
 

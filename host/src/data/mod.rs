@@ -16,6 +16,7 @@ pub mod npy;
 mod picture;
 mod range;
 pub mod shapes;
+mod sizing;
 
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,7 @@ pub use dataset::{Dataset, Images, Input};
 pub use labels::Labels;
 pub use range::ValueRange;
 use retinula_kernel::Shape;
+pub use sizing::{Sizing, Target};
 
 use crate::{Error, Result, progress};
 
@@ -38,20 +40,6 @@ pub enum Split {
     Train,
     /// The half to measure on.
     Test,
-}
-
-/// What size pictures are brought to as they are read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Sizing {
-    /// Their own, which must be the same for all.
-    #[default]
-    Keep,
-    /// Their median size, scaled down if it has more pixels than this.
-    AtMost(usize),
-    /// This height and width.
-    Size(u32, u32),
-    /// This shape, channels included.
-    Shape(Shape),
 }
 
 /// How to read data.

@@ -6,7 +6,7 @@ use ndarray::ArrayD;
 use rayon::prelude::*;
 use retinula_kernel::Shape;
 
-use super::{Dataset, Labels, Options, Sizing, Values, check_size, decode};
+use super::{Dataset, Labels, Options, Target, Values, check_size, decode};
 use crate::progress::{self, Bar};
 use crate::{Error, Result};
 
@@ -37,7 +37,7 @@ pub fn load(origin: &Path, mut entries: Vec<Entry>, options: &Options) -> Result
         ));
     }
     let shapes: Vec<Shape> = headers.iter().map(|header| header.shape).collect();
-    let shape = common_shape(&entries, &shapes, options.sizing)?;
+    let shape = common_shape(&entries, &shapes, options.sizing.target)?;
     let values = match headers.iter().any(|header| header.is_deep) {
         true => Values::Floats(read_all(origin, &mut entries, shape, decode::words, options)?),
         false => Values::Bytes(read_all(origin, &mut entries, shape, decode::bytes, options)?),
@@ -58,7 +58,7 @@ fn read_all<T: Copy + Default + Send>(
     origin: &Path,
     entries: &mut Vec<Entry>,
     shape: Shape,
-    read: fn(&Path, &mut [T], Shape) -> Result<(), String>,
+    read: fn(&Path, &mut [T], Shape, bool) -> Result<(), String>,
     options: &Options,
 ) -> Result<ArrayD<T>> {
     let size = shape.values();
@@ -68,7 +68,7 @@ fn read_all<T: Copy + Default + Send>(
     let results =
         values.par_chunks_mut(size).zip(&*entries).enumerate().map(|(index, (row, entry))| {
             bar.advance(1);
-            read(&entry.file, row, shape).map(|()| index)
+            read(&entry.file, row, shape, options.sizing.pad).map(|()| index)
         });
     for (place, index) in sift(results.collect(), entries, options)?.into_iter().enumerate() {
         values.copy_within(index * size..(index + 1) * size, place * size);
@@ -106,12 +106,12 @@ fn sift<T>(
     Ok(kept)
 }
 
-fn common_shape(entries: &[Entry], shapes: &[Shape], sizing: Sizing) -> Result<Shape> {
+fn common_shape(entries: &[Entry], shapes: &[Shape], target: Target) -> Result<Shape> {
     let size = |shape: &Shape| format!("{}x{}", shape.height, shape.width);
     let odd = shapes
         .iter()
         .position(|shape| (shape.height, shape.width) != (shapes[0].height, shapes[0].width));
-    if let (Some(odd), Sizing::Keep) = (odd, sizing) {
+    if let (Some(odd), Target::Keep) = (odd, target) {
         let (found, expected, first) =
             (size(&shapes[odd]), size(&shapes[0]), entries[0].file.display());
         let problem =
@@ -122,7 +122,7 @@ fn common_shape(entries: &[Entry], shapes: &[Shape], sizing: Sizing) -> Result<S
         *shapes.iter().map(side).collect::<Vec<_>>().select_nth_unstable(shapes.len() / 2).1
     };
     let channels = shapes.iter().map(|shape| shape.channels).max().unwrap_or(1);
-    let shape = sizing.apply(Shape::new(
+    let shape = target.apply(Shape::new(
         median(|shape| shape.height),
         median(|shape| shape.width),
         channels,
@@ -133,7 +133,7 @@ fn common_shape(entries: &[Entry], shapes: &[Shape], sizing: Sizing) -> Result<S
             format!("a picture has 1 or 3 channels, but the model takes {shape}"),
         ));
     }
-    if matches!(sizing, Sizing::AtMost(_)) && (odd.is_some() || size(&shape) != size(&shapes[0])) {
+    if matches!(target, Target::AtMost(_)) && (odd.is_some() || size(&shape) != size(&shapes[0])) {
         progress::note(format!(
             "resizing the pictures to {}; --size chooses another size",
             size(&shape)

@@ -103,9 +103,10 @@ impl ValueRange {
 
     fn share_outside<T: Copy + Into<f64> + Sync>(self, array: &ArrayD<T>) -> f64 {
         let inside = f64::from(self.low)..=f64::from(self.high);
-        math::flat(array).par_iter().filter(|&&value| !inside.contains(&value.into())).count()
-            as f64
-            / array.len() as f64
+        let values = || {
+            math::flat(array).par_iter().map(|&value| value.into()).filter(|value| !value.is_nan())
+        };
+        values().filter(|value| !inside.contains(value)).count() as f64 / values().count() as f64
     }
 
     /// Names a channel, or most of a table's columns, if its values differ but by only a few levels.
@@ -178,12 +179,15 @@ impl Extent {
         ) -> (Vec<f32>, Vec<f32>) {
             let ends =
                 math::flat(images).par_chunks(images.len() / images.shape()[0]).map(|image| {
+                    // Padding is NaN, which after this loses every comparison.
+                    let first =
+                        *image.iter().find(|&&value| !value.into().is_nan()).unwrap_or(&image[0]);
                     let low = image
                         .iter()
-                        .fold(image[0], |low, &value| if value < low { value } else { low });
+                        .fold(first, |low, &value| if value < low { value } else { low });
                     let high = image
                         .iter()
-                        .fold(image[0], |high, &value| if value > high { value } else { high });
+                        .fold(first, |high, &value| if value > high { value } else { high });
                     (low.into() as f32, high.into() as f32)
                 });
             ends.unzip()

@@ -119,6 +119,9 @@ fn resumable(mut old: Model, new: &Model, recipe: &[Settings]) -> Result<Vec<Lay
             "cannot resume: {difference}; leave out --resume to start anew"
         )))
     };
+    if old.input.pad != new.input.pad {
+        return refuse(format!("the earlier run had pad = {}", old.input.pad));
+    }
     if (old.input, old.data_checksum) != (new.input, new.data_checksum) {
         return refuse("the earlier run had other images".into());
     }
