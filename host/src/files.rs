@@ -1,8 +1,9 @@
 //! Plumbing for files: writing so that a failure loses nothing, decoding text, finding the cache.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use tempfile::NamedTempFile;
 
@@ -46,6 +47,43 @@ pub fn cache_folder() -> Result<PathBuf> {
     let folder =
         folder.ok_or_else(|| Error::Setting("no cache folder: set RETINULA_CACHE".into()))?;
     std::path::absolute(&folder).map_err(Error::io(&folder))
+}
+
+/// A file without a name in the cache folder. It is gone when this is dropped, or the process ends.
+pub(crate) struct Temporary {
+    file: Mutex<File>,
+    folder: PathBuf,
+}
+
+impl Temporary {
+    pub fn new() -> Result<Self> {
+        let folder = cache_folder()?;
+        let file = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+        Ok(Self { file: file.map_err(Self::unwritable(&folder))?.into(), folder })
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.at(SeekFrom::End(0), |file| file.write_all(bytes))
+            .map_err(Self::unwritable(&self.folder))
+    }
+
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.at(SeekFrom::Start(offset), |file| file.read_exact(bytes))
+            .map_err(Error::io(&self.folder))
+    }
+
+    fn at(&self, place: SeekFrom, act: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(place).and_then(|_| act(&mut file))
+    }
+
+    fn unwritable(folder: &Path) -> impl Fn(io::Error) -> Error {
+        move |error| {
+            let advice = "make room there, or set RETINULA_CACHE to another folder";
+            let problem = format!("cannot write a temporary copy of the data: {error}; {advice}");
+            Error::io(folder)(io::Error::new(error.kind(), problem))
+        }
+    }
 }
 
 fn create_beside(path: &Path) -> Result<NamedTempFile> {

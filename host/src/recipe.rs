@@ -17,6 +17,8 @@ pub const DEFAULT_SIZING: Sizing = Sizing { target: Target::AtMost(96 * 96), pad
 /// What to train.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
+    /// The size of the tiles that training cuts images into, if the recipe states one.
+    pub tile: Option<Size>,
     /// The size that images are brought to, if the recipe states one.
     pub size: Option<Size>,
     /// Whether images are padded to their size, and not stretched.
@@ -53,7 +55,7 @@ impl Recipe {
     pub fn default_for(input: Shape) -> Self {
         let patches = patch_rbm::PatchRbm::default_for(input).map(Settings::PatchRbm);
         let layer = patches.unwrap_or_else(|| Settings::Rbm(rbm::Rbm::for_few_values()));
-        Self { size: None, pad: false, layers: vec![layer] }
+        Self { tile: None, size: None, pad: false, layers: vec![layer] }
     }
 
     /// The size that training brings images to, unless the user gives one.
@@ -64,6 +66,11 @@ impl Recipe {
             Some(Size::Both(height, width)) => Target::Size(height, width),
         };
         Sizing { target, pad: self.pad }
+    }
+
+    /// Whether the first layer trains from disk.
+    pub fn streams(&self) -> bool {
+        self.layers.first().is_some_and(|layer| layer.kind().streams())
     }
 
     /// The built-in recipes' names and texts.
@@ -101,12 +108,15 @@ impl Recipe {
 
     // Serde's tagged enums forget where a key was, so `kind` is dispatched on by hand.
     fn parse_toml(text: &str) -> Result<Self, Fault> {
-        let mut recipe = Self { size: None, pad: false, layers: Vec::new() };
+        let mut recipe = Self { tile: None, size: None, pad: false, layers: Vec::new() };
         for (key, value) in DeTable::parse(text)?.into_inner() {
             let fault = |problem: String| Fault { offset: key.span().start, problem };
             match (key.get_ref().as_ref(), value.get_ref()) {
                 ("size", _) => {
                     recipe.size = Some(Size::deserialize(ValueDeserializer::from(value))?)
+                }
+                ("tile", _) => {
+                    recipe.tile = Some(Size::deserialize(ValueDeserializer::from(value))?)
                 }
                 ("pad", _) => recipe.pad = bool::deserialize(ValueDeserializer::from(value))?,
                 ("layer", DeValue::Array(layers)) => {
@@ -116,7 +126,7 @@ impl Recipe {
                 ("layer", _) => return Err(fault("start each layer with [[layer]]".into())),
                 (key, _) => {
                     return Err(fault(format!(
-                        "unknown key `{key}`, expected `size`, `pad` or [[layer]]"
+                        "unknown key `{key}`, expected `tile`, `size`, `pad` or [[layer]]"
                     )));
                 }
             }

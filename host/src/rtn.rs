@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use retinula_kernel::{Model, Output, Shape};
 use zerocopy::IntoBytes;
 
-use crate::data::{Images, Input, ValueRange};
+use crate::data::{HELD_PARTS, Images, Input, Source, Spooler, ValueRange};
 use crate::progress::Bar;
 use crate::{Error, Result, files, math};
 
@@ -117,6 +117,22 @@ impl Rtn {
             shape: self.feature_shape(),
             bytes: self.features_of(images.bytes.view(), &bar)?,
         })
+    }
+
+    /// As [`Self::features`], about `part_bytes` at a time. They go to a temporary file if they fill
+    /// more than a few parts.
+    pub fn stream_features(
+        &self,
+        images: &dyn Source,
+        part_bytes: usize,
+    ) -> Result<Box<dyn Source>> {
+        let (shape, bar) = (self.feature_shape(), Bar::new("computing features", images.len()));
+        let mut spooler = Spooler::new(shape, part_bytes.saturating_mul(HELD_PARTS));
+        let count = (part_bytes / shape.values().max(images.shape().values())).max(1);
+        images.each_part(count, &mut |part| {
+            spooler.push(&Images { shape, bytes: self.features_of(part.bytes.view(), &bar)? })
+        })?;
+        Ok(spooler.finish())
     }
 
     /// The features of rows of pixels, on all threads.

@@ -12,5 +12,7 @@ mod pictures;
 mod random_models;
 mod recipes;
 mod reference;
+mod streaming;
 mod support;
+mod tiles;
 mod training;

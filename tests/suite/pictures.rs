@@ -14,7 +14,7 @@ use retinula::rtn::Rtn;
 use crate::arrays::classes;
 use crate::support::{Folder, SMALL, figures, noise};
 
-fn png(image: impl Into<DynamicImage>) -> Vec<u8> {
+pub fn png(image: impl Into<DynamicImage>) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
     image.into().write_to(&mut file, ImageFormat::Png).unwrap();
     file.into_inner()
@@ -24,7 +24,7 @@ pub fn grey(side: u32, value: u8) -> Vec<u8> {
     png(GrayImage::from_pixel(side, side, Luma([value])))
 }
 
-fn bytes(folder: &Folder, name: &str) -> Vec<u8> {
+pub fn bytes(folder: &Folder, name: &str) -> Vec<u8> {
     let Values::Bytes(array) = folder.load(name).values else { panic!("pictures are bytes") };
     array.into_iter().collect()
 }

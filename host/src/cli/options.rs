@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use retinula::data::{
     self, ChannelOrder, Dataset, Images, Input, Labels, Sizing, Split, Target, ValueRange,
 };
+use retinula::recipe::Size;
 use retinula::verify::{BOARDS, Board};
 use retinula::{Result, Shape, files};
 
@@ -32,6 +33,9 @@ pub struct Reading {
     /// Read at most this many images
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     limit: Option<usize>,
+    /// Cut each image into tiles of this size, such as 128 or 24x32, before any resizing
+    #[arg(long, value_name = "SIZE", value_parser = tile)]
+    tile: Option<Size>,
     /// The image that each row of an array holds, such as 28x28 or 32x32x3
     #[arg(long, value_name = "HxWxC", value_parser = shape)]
     shape: Option<Shape>,
@@ -66,7 +70,7 @@ impl Resizing {
 
 impl Reading {
     pub fn options(&self, default_split: Split, sizing: Sizing) -> data::Options {
-        let &Self { split, coarse, limit, shape, channels, skip_damaged, .. } = self;
+        let &Self { split, coarse, limit, tile, shape, channels, skip_damaged, .. } = self;
         let labels = self.labels.clone();
         data::Options {
             split,
@@ -75,6 +79,7 @@ impl Reading {
             labels,
             coarse,
             limit,
+            tile,
             sizing,
             channels,
             shape,
@@ -126,6 +131,14 @@ fn size(text: &str) -> Result<Target, String> {
         Some(&[height, width]) => Ok(Target::Size(height, width)),
         Some(&[height, width, channels]) => Ok(Target::Shape(Shape::new(height, width, channels))),
         _ => Err("expected a size such as 32, 24x32 (height x width) or 32x32x1 (grey)".into()),
+    }
+}
+
+fn tile(text: &str) -> Result<Size, String> {
+    match sides(text).as_deref() {
+        Some(&[side]) => Ok(Size::Square(side)),
+        Some(&[height, width]) => Ok(Size::Both(height, width)),
+        _ => Err("expected a size such as 128 or 24x32 (height x width)".into()),
     }
 }
 

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use retinula::data::Split;
+use retinula::data::{self, Input, PART_BYTES, Source, Split};
 use retinula::model::Model;
 use retinula::recipe::{DEFAULT_SIZING, Recipe};
 use retinula::{Result, progress, train};
@@ -34,15 +34,12 @@ impl Args {
         let checkpoint = self.output.with_added_extension("checkpoint");
         let resume = self.earlier_run(&checkpoint)?;
 
-        let sizing = self.resizing.or(recipe.as_ref().map_or(DEFAULT_SIZING, Recipe::sizing));
-        let dataset = self.data.load(Split::Train, sizing)?;
-        let input = dataset.input(sizing, self.data.reading.range)?;
-        let images = dataset.into_images(input, Some(input.range))?;
+        let (images, input) = self.images(recipe.as_ref())?;
         let recipe = recipe.unwrap_or_else(|| Recipe::default_for(input.shape));
 
         let start = Instant::now();
         let options = train::Options { seed: global.seed, checkpoint: Some(&checkpoint), resume };
-        let model = train::train(&images, input, &recipe, options)?;
+        let model = train::train(&*images, input, &recipe, options)?;
         let seconds = start.elapsed().as_secs_f64();
         model.save(&self.output)?;
         // There is no checkpoint after a short run.
@@ -56,6 +53,19 @@ impl Args {
             format!("learned {features} features from {count} images of {} in {seconds:.1} s{error_text}", input.shape),
             json!({"images": count, "seconds": seconds, "ranks": 1, "reconstruction_error": error, "features": features}),
         )
+    }
+
+    fn images(&self, recipe: Option<&Recipe>) -> Result<(Box<dyn Source>, Input)> {
+        let Data { data: path, reading } = &self.data;
+        let sizing = self.resizing.or(recipe.map_or(DEFAULT_SIZING, Recipe::sizing));
+        let mut options = reading.options(Split::Train, sizing);
+        options.tile = options.tile.or(recipe.and_then(|recipe| recipe.tile));
+        if recipe.is_some_and(Recipe::streams) {
+            return data::stream(path, &options, reading.range, PART_BYTES);
+        }
+        let dataset = data::load(path, &options)?;
+        let input = dataset.input(sizing, reading.range)?;
+        Ok((Box::new(dataset.into_images(input, Some(input.range))?), input))
     }
 
     fn earlier_run(&self, checkpoint: &Path) -> Result<Option<Model>> {

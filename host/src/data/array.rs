@@ -6,10 +6,14 @@ use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 use ndarray::{ArrayD, Axis, IxDyn, ShapeBuilder, Slice};
-use retinula_kernel::Shape;
+use retinula_kernel::format::MAX_VALUES;
 
-use super::{Dataset, Options, check_size};
+use super::{Dataset, Options, Parts, check_size};
+use crate::files::Temporary;
 use crate::{Error, Result, progress};
+
+/// The most values in an image that is to be cut into tiles.
+const MAX_UNCUT_VALUES: usize = 1 << 30;
 
 /// Numbers in the narrowest of three types that holds those of a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,56 +65,117 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Reads the array, or only the start of its first axis.
-    pub fn read(&self, reader: impl Read, path: &Path, limit: Option<usize>) -> Result<Values> {
-        let mut shape = self.shape.clone();
-        if let (Some(count), Some(limit), false) = (shape.first_mut(), limit, self.is_fortran) {
-            *count = limit.min(*count);
-        }
+    /// Reads the whole array.
+    pub fn read(&self, mut reader: impl Read, path: &Path) -> Result<Values> {
+        let values = self.decode(&mut reader, path, self.shape.clone())?;
+        check_end(reader, path).map(|()| values)
+    }
+
+    /// Reads the next values, as an array of this shape.
+    fn decode(&self, reader: impl Read, path: &Path, shape: Vec<usize>) -> Result<Values> {
         let claimed = shape.iter().fold(1usize, |count, &side| count.saturating_mul(side.max(1)));
         check_size(format!("{} (shape {:?})", path.display(), self.shape), claimed, self.bytes)?;
 
-        let source = Source { layout: self, shape, reader, path };
-        let mut values = match (self.kind, self.bytes) {
-            ('b' | 'u', 1) => Values::Bytes(source.decode(|[byte]| byte)?),
-            ('i', 1) => Values::Floats(source.decode(|b| i8::from_le_bytes(b).into())?),
-            ('u', 2) => Values::Floats(source.decode(|b| u16::from_le_bytes(b).into())?),
-            ('i', 2) => Values::Floats(source.decode(|b| i16::from_le_bytes(b).into())?),
-            ('f', 2) => Values::Floats(source.decode(|b| half::f16::from_le_bytes(b).into())?),
-            ('f', 4) => Values::Floats(source.decode(f32::from_le_bytes)?),
-            ('u', 4) => Values::Doubles(source.decode(|b| u32::from_le_bytes(b).into())?),
-            ('i', 4) => Values::Doubles(source.decode(|b| i32::from_le_bytes(b).into())?),
-            ('u', 8) => Values::Doubles(source.decode(|b| u64::from_le_bytes(b) as f64)?),
-            ('i', 8) => Values::Doubles(source.decode(|b| i64::from_le_bytes(b) as f64)?),
-            ('f', 8) => Values::Doubles(source.decode(f64::from_le_bytes)?),
+        let decoder = Decoder { layout: self, shape, reader, path };
+        Ok(match (self.kind, self.bytes) {
+            ('b' | 'u', 1) => Values::Bytes(decoder.decode(|[byte]| byte)?),
+            ('i', 1) => Values::Floats(decoder.decode(|b| i8::from_le_bytes(b).into())?),
+            ('u', 2) => Values::Floats(decoder.decode(|b| u16::from_le_bytes(b).into())?),
+            ('i', 2) => Values::Floats(decoder.decode(|b| i16::from_le_bytes(b).into())?),
+            ('f', 2) => Values::Floats(decoder.decode(|b| half::f16::from_le_bytes(b).into())?),
+            ('f', 4) => Values::Floats(decoder.decode(f32::from_le_bytes)?),
+            ('u', 4) => Values::Doubles(decoder.decode(|b| u32::from_le_bytes(b).into())?),
+            ('i', 4) => Values::Doubles(decoder.decode(|b| i32::from_le_bytes(b).into())?),
+            ('u', 8) => Values::Doubles(decoder.decode(|b| u64::from_le_bytes(b) as f64)?),
+            ('i', 8) => Values::Doubles(decoder.decode(|b| i64::from_le_bytes(b) as f64)?),
+            ('f', 8) => Values::Doubles(decoder.decode(f64::from_le_bytes)?),
             (kind, bytes) => {
                 let problem = format!(
                     "the array's type is {kind}{bytes}; expected integers, floats or booleans"
                 );
                 return Err(Error::data(path, problem));
             }
-        };
-        if let (Some(&count), Some(limit)) = (self.shape.first(), limit) {
-            with_array!(&mut values, array => array.slice_axis_inplace(Axis(0), Slice::from(..limit.min(count))));
-        }
-        Ok(values)
+        })
     }
 
     /// Reads the array as images.
     pub fn read_images(
         &self,
-        reader: impl Read,
+        mut reader: impl Read,
         path: &Path,
         options: &Options,
+        parts: &mut Parts,
     ) -> Result<Dataset> {
         let (stored, order) = self.image_axes(path, options)?;
-        let mut values = self.read(reader, path, options.limit)?;
-        with_array!(&mut values, array => *array = arrange(std::mem::take(array), stored, order));
-        let flaw = with_array!(&values, array => first_non_finite(array));
-        if let Some(flaw) = flaw {
-            return Err(Error::data(path, flaw));
+        let (total, size) = (self.shape[0], stored.iter().product::<usize>());
+        let wanted = options.limit.map_or(total, |limit| limit.min(total));
+        let step = parts.images(size * if self.kind == 'u' && self.bytes == 1 { 1 } else { 8 });
+        let is_scattered = self.is_fortran && step < total;
+        let copy = is_scattered.then(|| self.copy(&mut reader, path, size)).transpose()?;
+
+        let mut start = 0;
+        loop {
+            let count = step.min(wanted - start);
+            let shape = |count: usize| [&[count], &self.shape[1..]].concat();
+            let mut values = match &copy {
+                Some(copy) => {
+                    self.decode(&*self.gather(copy, size, start, count)?, path, shape(count))?
+                }
+                None => self.decode(
+                    &mut reader,
+                    path,
+                    shape(if self.is_fortran { total } else { count }),
+                )?,
+            };
+            let flaw = with_array!(&mut values, array => {
+                array.slice_axis_inplace(Axis(0), Slice::from(..count));
+                *array = arrange(std::mem::take(array), stored, order);
+                first_non_finite(array, start)
+            });
+            if let Some(flaw) = flaw {
+                return Err(Error::data(path, flaw));
+            }
+            start += count;
+            if start == total || self.is_fortran {
+                check_end(&mut reader, path)?;
+            }
+            let part = Dataset::new(path, values, total);
+            if start == wanted {
+                return Ok(part);
+            }
+            (parts.take)(part)?;
         }
-        Ok(Dataset::new(path, values, self.shape[0]))
+    }
+
+    /// Copies all images, of `size` values each, to where they can be read in any order.
+    fn copy(&self, mut reader: impl Read, path: &Path, size: usize) -> Result<Temporary> {
+        let (mut copy, mut chunk) = (Temporary::new()?, vec![0; 1 << 16]);
+        let mut left = self.shape[0].saturating_mul(size).saturating_mul(self.bytes);
+        while left > 0 {
+            let chunk = &mut chunk[..left.min(1 << 16)];
+            self.fill(&mut reader, path, chunk)?;
+            copy.append(chunk)?;
+            left -= chunk.len();
+        }
+        Ok(copy)
+    }
+
+    /// The bytes of some images in Fortran order, which stores each value of all images side by side.
+    fn gather(&self, copy: &Temporary, size: usize, start: usize, count: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; size * count * self.bytes];
+        for (value, run) in bytes.chunks_mut((count * self.bytes).max(1)).enumerate() {
+            copy.read_at(((value * self.shape[0] + start) * self.bytes) as u64, run)?;
+        }
+        Ok(bytes)
+    }
+
+    fn fill(&self, mut reader: impl Read, path: &Path, bytes: &mut [u8]) -> Result<()> {
+        reader.read_exact(bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                Error::data(path, format!("the file is too short for its shape {:?}", self.shape))
+            }
+            _ => Error::io(path)(error),
+        })
     }
 
     /// One image's three axes in the order that they are stored, and which order that is.
@@ -156,22 +221,22 @@ impl Layout {
                 );
             }
         };
-        let [a, b, c] = axes.map(|side| u32::try_from(side).unwrap_or(u32::MAX));
-        if !Shape::new(a, b, c).is_valid() {
-            return refuse("; an image must have from 1 to 16777216 values");
+        let most = if options.tile.is_some() { MAX_UNCUT_VALUES } else { MAX_VALUES as usize };
+        if !(1..=most).contains(&axes.into_iter().fold(1, usize::saturating_mul)) {
+            return refuse(&format!("; an image must have from 1 to {most} values"));
         }
         Ok((axes, order))
     }
 }
 
-struct Source<'a, R> {
+struct Decoder<'a, R> {
     layout: &'a Layout,
     shape: Vec<usize>,
     reader: R,
     path: &'a Path,
 }
 
-impl<R: Read> Source<'_, R> {
+impl<R: Read> Decoder<'_, R> {
     /// Memory grows only as bytes really arrive, whatever the header claims.
     fn decode<T, const N: usize>(
         mut self,
@@ -181,16 +246,7 @@ impl<R: Read> Source<'_, R> {
         let (mut values, mut chunk) = (Vec::new(), vec![[0; N]; count.min(1 << 16)]);
         while values.len() < count {
             let chunk = &mut chunk[..(count - values.len()).min(1 << 16)];
-            self.reader.read_exact(chunk.as_flattened_mut()).map_err(|error| {
-                match error.kind() {
-                    io::ErrorKind::UnexpectedEof => {
-                        let problem =
-                            format!("the file is too short for its shape {:?}", self.layout.shape);
-                        Error::data(self.path, problem)
-                    }
-                    _ => Error::io(self.path)(error),
-                }
-            })?;
+            self.layout.fill(&mut self.reader, self.path, chunk.as_flattened_mut())?;
             if self.layout.is_big_endian && N > 1 {
                 chunk.iter_mut().for_each(|bytes| bytes.reverse());
             }
@@ -200,13 +256,14 @@ impl<R: Read> Source<'_, R> {
             }
             values.extend(chunk.iter().map(|&bytes| from_le_bytes(bytes)));
         }
-        if self.shape == self.layout.shape {
-            // Gzip and zip compare their checksums only when read past the end.
-            self.reader.read(&mut [0]).map_err(Error::io(self.path))?;
-        }
         let shape = IxDyn(&self.shape).set_f(self.layout.is_fortran);
         Ok(ArrayD::from_shape_vec(shape, values).expect("as many values as the shape has"))
     }
+}
+
+/// Gzip and zip compare their checksums only when read past the end.
+fn check_end(mut reader: impl Read, path: &Path) -> Result<()> {
+    reader.read(&mut [0]).map(drop).map_err(Error::io(path))
 }
 
 /// Brings an array to (N, height, width, channels), in row-major order.
@@ -227,12 +284,14 @@ pub fn arrange<T: Clone>(
     }
 }
 
-fn first_non_finite<T: Copy + Into<f64>>(images: &ArrayD<T>) -> Option<String> {
+/// `start` is the number of the first image.
+fn first_non_finite<T: Copy + Into<f64>>(images: &ArrayD<T>, start: usize) -> Option<String> {
     let values = crate::math::flat(images);
     let index = values.iter().position(|&value| !(value.into() as f32).is_finite())?;
     let &[_, height, width, channels] = images.shape() else { return None };
     let (pixel, value): (usize, f64) = (index / channels, values[index].into());
-    let (image, row, column) = (pixel / width / height, pixel / width % height, pixel % width);
+    let (image, row, column) =
+        (start + pixel / width / height, pixel / width % height, pixel % width);
     Some(format!("image {image} holds {value} at row {row}, column {column} (counted from 0)"))
 }
 

@@ -1,10 +1,12 @@
 //! The binary batches of CIFAR-10 and CIFAR-100: one or two label bytes, then three colour planes.
 
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use ndarray::ArrayD;
 
-use super::{Dataset, Labels, Options, Split, Values, check_size};
+use super::{Dataset, Labels, Options, Parts, Split, Values, check_size};
 use crate::{Error, Result};
 
 const PLANE: usize = 32 * 32;
@@ -23,7 +25,7 @@ const CIFAR_100: &[LabelByte] = &[
 ];
 
 /// Reads a folder of batches, or the folder that holds it. Gives `None` if there are none.
-pub fn load_folder(folder: &Path, options: &Options) -> Result<Option<Dataset>> {
+pub fn load_folder(folder: &Path, options: &Options, parts: &mut Parts) -> Result<Option<Dataset>> {
     let files = options.pick(folder, |split| {
         let names = match split {
             Split::Train => {
@@ -37,17 +39,22 @@ pub fn load_folder(folder: &Path, options: &Options) -> Result<Option<Dataset>> 
                 .filter(|files| !files.is_empty())
         })
     })?;
-    files.map(|files| load_files(folder, &files, options)).transpose()
+    files.map(|files| load_files(folder, &files, options, parts)).transpose()
 }
 
 /// Reads batches that lie in one folder. `origin` names them all in messages.
-pub fn load_files(origin: &Path, files: &[PathBuf], options: &Options) -> Result<Dataset> {
-    let (mut pixels, mut numbers) = (Vec::new(), Vec::new());
+pub fn load_files(
+    origin: &Path,
+    files: &[PathBuf],
+    options: &Options,
+    parts: &mut Parts,
+) -> Result<Dataset> {
+    let (mut pixels, mut numbers, mut total) = (Vec::new(), Vec::new(), 0);
     let mut names_file = "";
     for path in files {
-        check_size(path.display(), path.metadata().map_err(Error::io(path))?.len() as usize, 1)?;
-        let bytes = std::fs::read(path).map_err(Error::io(path))?;
-        let label_bytes = variant(&bytes).map_err(|problem| Error::data(path, problem))?;
+        let length = path.metadata().map_err(Error::io(path))?.len() as usize;
+        check_size(path.display(), length.min(parts.bytes), 1)?;
+        let label_bytes = variant(path, length)?;
         if options.coarse && label_bytes.len() == 1 {
             return Err(Error::data(
                 path,
@@ -56,21 +63,23 @@ pub fn load_files(origin: &Path, files: &[PathBuf], options: &Options) -> Result
         }
         let label = if options.coarse { 0 } else { label_bytes.len() - 1 };
         names_file = label_bytes[label].names_file;
-        for record in bytes.chunks_exact(label_bytes.len() + IMAGE) {
-            if options.limit.is_none_or(|limit| numbers.len() < limit) {
+        for record in records(path, length, label_bytes)? {
+            let record = record?;
+            if options.limit.is_none_or(|limit| total < limit) {
+                if pixels.len() / PLANE == parts.images(IMAGE) {
+                    (parts.take)(part(origin, std::mem::take(&mut pixels), total))?;
+                }
                 let planes = &record[label_bytes.len()..];
                 pixels.extend(
                     (0..PLANE).map(|i| [planes[i], planes[PLANE + i], planes[2 * PLANE + i]]),
                 );
             }
-            numbers.push(i64::from(record[label]));
+            numbers.extend(options.wants_own_labels().then_some(i64::from(record[label])));
+            total += 1;
         }
     }
 
-    let pixels =
-        ArrayD::from_shape_vec(vec![pixels.len() / PLANE, 32, 32, 3], pixels.into_flattened());
-    let mut dataset =
-        Dataset::new(origin, Values::Bytes(pixels.expect("whole images")), numbers.len());
+    let mut dataset = part(origin, pixels, total);
     if options.wants_own_labels() {
         let mut labels = Labels::from_numbers(&numbers);
         let path = files[0].with_file_name(names_file);
@@ -86,25 +95,41 @@ pub fn load_files(origin: &Path, files: &[PathBuf], options: &Options) -> Result
     Ok(dataset)
 }
 
+fn part(origin: &Path, pixels: Vec<[u8; 3]>, total: usize) -> Dataset {
+    let pixels =
+        ArrayD::from_shape_vec(vec![pixels.len() / PLANE, 32, 32, 3], pixels.into_flattened());
+    Dataset::new(origin, Values::Bytes(pixels.expect("whole images")), total)
+}
+
+/// The records of a file of `length` bytes.
+fn records(
+    path: &Path,
+    length: usize,
+    labels: &[LabelByte],
+) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path).map_err(Error::io(path))?);
+    let size = labels.len() + IMAGE;
+    Ok((0..length / size).map(move |_| {
+        let mut record = vec![0; size];
+        file.read_exact(&mut record).map(|()| record).map_err(Error::io(path))
+    }))
+}
+
 /// Tells the two sets apart by the length of their records and the range of their labels.
-fn variant(bytes: &[u8]) -> Result<&'static [LabelByte], String> {
+fn variant(path: &Path, length: usize) -> Result<&'static [LabelByte]> {
     let mut problem = format!(
-        "{} bytes are no whole number of CIFAR-10 (3073-byte) or CIFAR-100 (3074-byte) records",
-        bytes.len()
+        "{length} bytes are no whole number of CIFAR-10 (3073-byte) or CIFAR-100 (3074-byte) records"
     );
-    for labels in [CIFAR_10, CIFAR_100] {
-        let length = labels.len() + IMAGE;
-        if bytes.len().is_multiple_of(length) {
-            let is_bad = |record: &[u8]| {
-                labels.iter().zip(record).any(|(label, &byte)| byte >= label.classes)
-            };
-            match bytes.chunks_exact(length).position(is_bad) {
-                Some(image) => {
-                    problem = format!("image {image} has a label that CIFAR does not have")
+    'sets: for labels in [CIFAR_10, CIFAR_100] {
+        if length.is_multiple_of(labels.len() + IMAGE) {
+            for (image, record) in records(path, length, labels)?.enumerate() {
+                if labels.iter().zip(record?).any(|(label, byte)| byte >= label.classes) {
+                    problem = format!("image {image} has a label that CIFAR does not have");
+                    continue 'sets;
                 }
-                None => return Ok(labels),
             }
+            return Ok(labels);
         }
     }
-    Err(problem)
+    Err(Error::data(path, problem))
 }

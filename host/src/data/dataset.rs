@@ -8,6 +8,8 @@ use retinula_kernel::{Shape, resize, resize_padded};
 use serde::{Deserialize, Serialize};
 
 use super::array::with_array;
+use super::survey::Survey;
+use super::tiles::{Corner, Tile};
 use super::{Labels, Sizing, ValueRange, Values, check_size};
 use crate::math::{flat, flat_mut, simd};
 use crate::{Error, Result, progress};
@@ -67,7 +69,7 @@ impl Images {
     }
 
     /// The images brought to another shape by the kernel's area mean.
-    fn resized(self, Input { shape, pad, .. }: Input) -> Result<Self> {
+    pub(super) fn resized(self, Input { shape, pad, .. }: Input) -> Result<Self> {
         if shape == self.shape {
             return Ok(self);
         }
@@ -94,13 +96,22 @@ pub struct Dataset {
     pub labels: Option<Labels>,
     /// Each image's file, if they came from pictures.
     pub files: Vec<PathBuf>,
+    /// Where each image was cut from, if they are tiles.
+    pub(super) tiles: Vec<Tile>,
     /// The number of images at the source, before any limit.
     total: usize,
 }
 
 impl Dataset {
     pub(super) fn new(path: &Path, values: Values, total: usize) -> Self {
-        Self { path: path.to_owned(), values, labels: None, files: Vec::new(), total }
+        Self {
+            path: path.to_owned(),
+            values,
+            labels: None,
+            files: Vec::new(),
+            tiles: Vec::new(),
+            total,
+        }
     }
 
     /// The number of images.
@@ -119,13 +130,19 @@ impl Dataset {
         Shape::new(side(1), side(2), side(3))
     }
 
-    /// A name for each image: its file, or its source and index.
+    /// A name for each image: its file, or its source and index. A tile adds `@ROW,COLUMN`.
     pub fn sources(&self) -> Vec<String> {
         let name = |index: usize| match self.files.get(index) {
             Some(file) => file.display().to_string(),
             None => format!("{}#{index}", self.path.display()),
         };
-        (0..self.len()).map(name).collect()
+        let place = |index: usize| match self.tiles.get(index) {
+            Some(&Tile { image, corner: Corner { row, column } }) => {
+                format!("{}@{row},{column}", name(image))
+            }
+            None => name(index),
+        };
+        (0..self.len()).map(place).collect()
     }
 
     /// Attaches labels for all the source's images, read from `path`.
@@ -152,7 +169,7 @@ impl Dataset {
 
     /// The input for a new model on these images. `range` overrides the one found from their values.
     pub fn input(&self, sizing: Sizing, range: Option<ValueRange>) -> Result<Input> {
-        let found = || ValueRange::for_training(&self.values, !self.files.is_empty());
+        let found = || Survey::of(&self.values, !self.files.is_empty()).range();
         let range =
             range.map_or_else(found, Ok).map_err(|problem| Error::data(&self.path, problem))?;
         Ok(Input { shape: sizing.target.apply(self.shape())?, range, pad: sizing.pad })
@@ -164,29 +181,42 @@ impl Dataset {
         let found = || input.range.for_inference(&self.values, !self.files.is_empty());
         let range =
             range.map_or_else(found, Ok).map_err(|problem| Error::data(&self.path, problem))?;
-        let (mut shape, wanted) = (self.shape(), input.shape);
+        self.note_resizing(input.shape);
+        self.into_bytes(input.shape, range)?.resized(input)
+    }
+
+    /// The shape to resize from for a model that takes `wanted`, or `None` if the images cannot be brought
+    /// to it. Flat rows of the right length are taken as they are.
+    fn shape_for(&self, wanted: Shape) -> Option<Shape> {
+        let shape = self.shape();
         let is_flat = |shape: Shape| shape.values() == shape.width as usize;
         let is_picture = |shape: Shape| shape.height > 1 && shape.width > 1;
         if shape.values() == wanted.values()
             && (is_flat(shape) || is_flat(wanted) && shape.channels == 1)
         {
-            shape = wanted;
-        } else if shape != wanted {
-            let converts =
-                shape.channels == wanted.channels || shape.channels * wanted.channels == 3;
-            if !converts || is_picture(shape) != is_picture(wanted) {
-                return Err(Error::data(
-                    &self.path,
-                    format!(
-                        "the images are {shape}, but the model takes {wanted} (see --shape and --channels)"
-                    ),
-                ));
-            }
+            return Some(wanted);
+        }
+        let converts = shape.channels == wanted.channels || shape.channels * wanted.channels == 3;
+        (converts && is_picture(shape) == is_picture(wanted)).then_some(shape)
+    }
+
+    pub(super) fn note_resizing(&self, wanted: Shape) {
+        if let Some(shape) = self.shape_for(wanted).filter(|&shape| shape != wanted) {
             progress::note(format!("resizing the images from {shape} to {wanted}"));
         }
+    }
+
+    /// The images as bytes that can be resized to `wanted`.
+    pub(super) fn into_bytes(self, wanted: Shape, range: ValueRange) -> Result<Images> {
+        let Some(shape) = self.shape_for(wanted) else {
+            let (shape, advice) = (self.shape(), "see --shape and --channels");
+            let problem =
+                format!("the images are {shape}, but the model takes {wanted} ({advice})");
+            return Err(Error::data(&self.path, problem));
+        };
         let bytes =
             Array2::from_shape_vec((self.len(), shape.values()), range.to_bytes(self.values));
-        Images { shape, bytes: bytes.expect("whole images") }.resized(input)
+        Ok(Images { shape, bytes: bytes.expect("whole images") })
     }
 
     /// As [`Self::into_images`], with the labels.

@@ -8,6 +8,8 @@ use image::metadata::Orientation::{self, Rotate90, Rotate90FlipH, Rotate270, Rot
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 use retinula_kernel::{Area, Shape, resize, resize_padded};
 
+use super::tiles::{Corner, Grid};
+
 /// The most pixels in one file.
 const MAX_PIXELS: u64 = 1 << 27;
 
@@ -25,37 +27,69 @@ pub fn header(path: &Path) -> Result<Header, String> {
     open(path).map(|(_, header)| header)
 }
 
-/// Reads a picture as bytes of this shape.
-pub fn bytes(path: &Path, target: &mut [u8], to: Shape, pad: bool) -> Result<(), String> {
-    let (image, from) = upright(path)?;
-    let pixels = if from.channels == 1 {
-        image.into_luma8().into_raw()
-    } else {
-        image.into_rgb8().into_raw()
-    };
-    let resize = if pad { resize_padded } else { resize };
-    resize(&pixels, from, target, to).map_err(unreadable)
+/// A picture, turned upright and without transparency.
+pub struct Upright {
+    image: DynamicImage,
+    shape: Shape,
 }
 
-/// Reads a picture as values from 0 to 65535, so that a narrow band of them loses nothing. Padding is
-/// NaN, which has no say in the value range and becomes the byte 0.
-pub fn words(path: &Path, target: &mut [f32], to: Shape, pad: bool) -> Result<(), String> {
-    let (image, from) = upright(path)?;
-    let image: DynamicImage =
-        if to.channels == 1 { image.into_luma16().into() } else { image.into_rgb16().into() };
-    let whole = Area { rows: 0..to.height, columns: 0..to.width };
-    let Area { rows, columns } = if pad { Area::fitted(from, to) } else { whole };
-    let image = image.resize_exact(columns.len() as u32, rows.len() as u32, FilterType::Triangle);
-    target.fill(f32::NAN);
-    let lines = image.as_bytes().as_chunks().0.chunks(columns.len() * to.channels as usize);
-    for (y, line) in rows.zip(lines) {
-        let values = &mut target[to.offset(y as usize, columns.start as usize)..];
-        values
-            .iter_mut()
-            .zip(line)
-            .for_each(|(value, &word)| *value = u16::from_ne_bytes(word).into());
+impl Upright {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let (decoder, header) = open(path)?;
+        if header.is_jpeg && !jpeg_is_whole(&std::fs::read(path).map_err(unreadable)?) {
+            return Err(unreadable("the file is cut short"));
+        }
+        let mut image = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
+        image.apply_orientation(header.orientation);
+        // Flattening triples the memory, and many large pictures have an alpha channel that they do not use.
+        let is_opaque = !image.color().has_alpha()
+            || image
+                .as_rgba8()
+                .is_some_and(|image| image.pixels().all(|pixel| pixel[3] == u8::MAX));
+        Ok(Self { image: if is_opaque { image } else { flatten(image) }, shape: header.shape })
     }
-    Ok(())
+
+    pub fn tile(&self, Grid { height, width }: Grid, corner: Corner) -> Self {
+        let image = self.image.crop_imm(corner.column, corner.row, width, height);
+        Self { image, shape: Shape { height, width, ..self.shape } }
+    }
+
+    /// The picture as bytes of this shape.
+    pub fn into_bytes(self, to: Shape, pad: bool) -> Result<Vec<u8>, String> {
+        let pixels = match self.shape.channels {
+            1 => self.image.into_luma8().into_raw(),
+            _ => self.image.into_rgb8().into_raw(),
+        };
+        if self.shape == to && pixels.len() == to.values() {
+            return Ok(pixels);
+        }
+        let mut target = vec![0; to.values()];
+        let resize = if pad { resize_padded } else { resize };
+        resize(&pixels, self.shape, &mut target, to).map(|()| target).map_err(unreadable)
+    }
+
+    /// The picture as values from 0 to 65535, so that a narrow band of them loses nothing. Padding is
+    /// NaN, which has no say in the value range and becomes the byte 0.
+    pub fn into_words(self, to: Shape, pad: bool) -> Result<Vec<f32>, String> {
+        let image: DynamicImage = match to.channels {
+            1 => self.image.into_luma16().into(),
+            _ => self.image.into_rgb16().into(),
+        };
+        let whole = Area { rows: 0..to.height, columns: 0..to.width };
+        let Area { rows, columns } = if pad { Area::fitted(self.shape, to) } else { whole };
+        let image =
+            image.resize_exact(columns.len() as u32, rows.len() as u32, FilterType::Triangle);
+        let mut target = vec![f32::NAN; to.values()];
+        let lines = image.as_bytes().as_chunks().0.chunks(columns.len() * to.channels as usize);
+        for (y, line) in rows.zip(lines) {
+            let values = &mut target[to.offset(y as usize, columns.start as usize)..];
+            values
+                .iter_mut()
+                .zip(line)
+                .for_each(|(value, &word)| *value = u16::from_ne_bytes(word).into());
+        }
+        Ok(target)
+    }
 }
 
 /// The contents decide the format, not the name.
@@ -80,17 +114,6 @@ fn open(path: &Path) -> Result<(impl ImageDecoder, Header), String> {
     };
     let is_deep = colour.bytes_per_pixel() > colour.channel_count();
     Ok((decoder, Header { shape, is_deep, is_jpeg, orientation }))
-}
-
-/// The picture, turned upright and without transparency.
-fn upright(path: &Path) -> Result<(DynamicImage, Shape), String> {
-    let (decoder, header) = open(path)?;
-    if header.is_jpeg && !jpeg_is_whole(&std::fs::read(path).map_err(unreadable)?) {
-        return Err(unreadable("the file is cut short"));
-    }
-    let mut image = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
-    image.apply_orientation(header.orientation);
-    Ok((if image.color().has_alpha() { flatten(image) } else { image }, header.shape))
 }
 
 /// Whether an end marker follows the first scan. The decoder would fill in what is missing with grey.

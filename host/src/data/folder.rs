@@ -8,11 +8,11 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::labels::natural_key;
 use super::picture::{self, Entry};
-use super::{Dataset, Options, Split};
+use super::{Dataset, Options, Parts, Split};
 use crate::{Error, Result};
 
-pub fn load(folder: &Path, options: &Options) -> Result<Dataset> {
-    load_entries(folder, list(folder, options)?, options)
+pub fn load(folder: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
+    load_entries(folder, list(folder, options)?, options, parts)
 }
 
 /// The pictures of the wanted split, class by class, each with its class if it is in a subfolder.
@@ -57,7 +57,13 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
 }
 
 /// Reads pictures, up to the limit. That takes from the classes in turn, so that it drops none.
-pub fn load_entries(folder: &Path, mut entries: Vec<Entry>, options: &Options) -> Result<Dataset> {
+/// A limit on tiles has to wait until the pictures' sizes are known.
+pub fn load_entries(
+    folder: &Path,
+    mut entries: Vec<Entry>,
+    options: &Options,
+    parts: &mut Parts,
+) -> Result<Dataset> {
     if options.wants_own_labels()
         && entries.iter().any(|entry| entry.class.is_some())
         && let Some(loose) = entries.iter().find(|entry| entry.class.is_none())
@@ -67,14 +73,16 @@ pub fn load_entries(folder: &Path, mut entries: Vec<Entry>, options: &Options) -
             "this picture has no class; move it into a class's folder",
         ));
     }
-    if let Some(limit) = options.limit.filter(|&limit| limit < entries.len()) {
+    if let Some(limit) =
+        options.limit.filter(|&limit| limit < entries.len() && options.tile.is_none())
+    {
         let mut turns: Vec<_> = ranks_in_class(&entries).into_iter().zip(0..).collect();
         turns.sort_unstable();
         let last = turns[limit];
         let mut turns = ranks_in_class(&entries).into_iter().zip(0..);
         entries.retain(|_| turns.next().is_some_and(|turn| turn < last));
     }
-    picture::load(folder, entries, options)
+    picture::load(folder, entries, options, parts)
 }
 
 /// Each entry's place among those of its class.

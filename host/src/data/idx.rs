@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::array::{self, Layout, Values};
-use super::{Dataset, Labels, Options, Split};
+use super::{Dataset, Labels, Options, Parts, Split};
 use crate::{Error, Result};
 
 /// The kind and size of a number, by the third byte of the file.
@@ -41,13 +41,13 @@ fn layout(reader: &mut impl Read, path: &Path) -> Result<Layout> {
 /// Reads a whole array.
 pub fn read(path: &Path) -> Result<Values> {
     let mut reader = array::open(path)?;
-    layout(&mut reader, path)?.read(reader, path, None)
+    layout(&mut reader, path)?.read(reader, path)
 }
 
 /// Reads a file of images, and the labels beside it if they are named as MNIST's are.
-pub fn load(path: &Path, options: &Options) -> Result<Dataset> {
+pub fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
     let mut reader = array::open(path)?;
-    let mut dataset = layout(&mut reader, path)?.read_images(reader, path, options)?;
+    let mut dataset = layout(&mut reader, path)?.read_images(reader, path, options, parts)?;
     if options.wants_own_labels()
         && let Some((prefix, _)) = name(path).rsplit_once("images")
         && let Some(labels) = find(path.with_file_name(".").as_path(), &format!("{prefix}labels"))
@@ -58,12 +58,12 @@ pub fn load(path: &Path, options: &Options) -> Result<Dataset> {
 }
 
 /// Reads a folder laid out as MNIST's is, or gives `None` if it is not.
-pub fn load_folder(folder: &Path, options: &Options) -> Result<Option<Dataset>> {
+pub fn load_folder(folder: &Path, options: &Options, parts: &mut Parts) -> Result<Option<Dataset>> {
     let images = options.pick(folder, |split| match split {
         Split::Train => find(folder, "train-images"),
         Split::Test => find(folder, "t10k-images").or_else(|| find(folder, "test-images")),
     })?;
-    images.map(|images| load(&images, options)).transpose()
+    images.map(|images| load(&images, options, parts)).transpose()
 }
 
 /// The first file named `stem`, then `-idx` or `.idx`, then anything.

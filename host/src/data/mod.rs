@@ -1,7 +1,8 @@
 //! Reading images and labels, and bringing them to the bytes that a model takes.
 //!
 //! [`load`] gives a [`Dataset`] with the values as they were stored. [`Dataset::into_images`] turns
-//! that into [`Images`]: bytes of one shape, which is all that the later steps see.
+//! that into [`Images`]: bytes of one shape, which is all that the later steps see. [`stream()`] does
+//! both a part at a time, for data that need not fit in memory, and gives a [`Source`].
 
 mod array;
 mod cifar;
@@ -17,6 +18,11 @@ mod picture;
 mod range;
 pub mod shapes;
 mod sizing;
+mod source;
+mod spool;
+mod stream;
+mod survey;
+mod tiles;
 
 use std::path::{Path, PathBuf};
 
@@ -26,7 +32,12 @@ pub use labels::Labels;
 pub use range::ValueRange;
 use retinula_kernel::Shape;
 pub use sizing::{Sizing, Target};
+pub use source::Source;
+pub(crate) use spool::Spooler;
+pub(crate) use stream::HELD_PARTS;
+pub use stream::{PART_BYTES, stream};
 
+use crate::recipe::Size;
 use crate::{Error, Result, progress};
 
 /// The most bytes of images, or of features, that are held at once.
@@ -57,6 +68,8 @@ pub struct Options {
     pub coarse: bool,
     /// The most images to read.
     pub limit: Option<usize>,
+    /// The size of the tiles that each image is cut into, before any resizing.
+    pub tile: Option<Size>,
     /// The size for pictures.
     pub sizing: Sizing,
     /// Where an array's channels are. If unset, its shape decides.
@@ -67,44 +80,69 @@ pub struct Options {
     pub skip_damaged: bool,
 }
 
+/// Where a reader hands the images that it has read, whenever they fill a part. It returns the last
+/// part, so a whole load is the case of one part. Only then may labels be asked for.
+struct Parts<'a> {
+    bytes: usize,
+    take: &'a mut dyn FnMut(Dataset) -> Result<()>,
+}
+
+impl Parts<'_> {
+    /// The number of images in a part.
+    fn images(&self, image_bytes: usize) -> usize {
+        (self.bytes / image_bytes).max(1)
+    }
+}
+
 /// Reads a file, a folder, or a data set by name. A name is downloaded if it is not in the cache.
 pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
-    let mut dataset = match named::find(data) {
-        Some(set) if !data.exists() => set.load(options)?,
-        _ => load_path(data, options)?,
-    };
-    if dataset.is_empty() {
-        return Err(Error::data(data, "there are no images"));
-    }
+    let take = &mut |_| unreachable!("a full part of this size passes MAX_BYTES");
+    let mut dataset = read(data, options, &mut Parts { bytes: usize::MAX, take })?;
     if let Some(path) = &options.labels {
         dataset.set_labels(Labels::read(path)?, path)?;
     }
-    Ok(dataset)
+    tiles::Cutter::new(options).cut(dataset)
 }
 
-fn load_path(path: &Path, options: &Options) -> Result<Dataset> {
+fn read(data: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
+    let last = match named::find(data) {
+        Some(set) if !data.exists() => set.load(options, parts)?,
+        _ => load_path(data, options, parts)?,
+    };
+    if last.is_empty() {
+        return Err(Error::data(data, "there are no images"));
+    }
+    Ok(last)
+}
+
+fn load_path(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
     if !path.exists() {
         let names = named::SETS.iter().map(|set| set.name).collect::<Vec<_>>().join(", ");
         return Err(Error::data(path, format!("no such file, folder or data set ({names})")));
     }
     if path.is_dir() {
-        let batches = || cifar::load_folder(path, options).transpose();
-        let known = idx::load_folder(path, options).transpose().or_else(batches);
-        return known.unwrap_or_else(|| folder::load(path, options));
+        let known = idx::load_folder(path, options, parts).transpose();
+        let known = known.or_else(|| cifar::load_folder(path, options, parts).transpose());
+        return known.unwrap_or_else(|| folder::load(path, options, parts));
     }
 
     let start = array::first_bytes(path)?;
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     if start.starts_with(npy::MAGIC) {
-        npy::load(path, options)
+        npy::load(path, options, parts)
     } else if start.starts_with(b"PK") {
-        npy::load_archive(path, options)
+        npy::load_archive(path, options, parts)
     } else if extension == "bin" {
-        cifar::load_files(path, &[path.to_owned()], options)
+        cifar::load_files(path, &[path.to_owned()], options, parts)
     } else if idx::is_idx(&start) {
-        idx::load(path, options)
+        idx::load(path, options, parts)
     } else if picture::is_picture(path) {
-        picture::load(path, vec![picture::Entry { file: path.to_owned(), class: None }], options)
+        picture::load(
+            path,
+            vec![picture::Entry { file: path.to_owned(), class: None }],
+            options,
+            parts,
+        )
     } else {
         let known = "expected .npy, .npz, IDX, a CIFAR binary batch (.bin), a picture, or a folder";
         Err(Error::data(path, format!("unknown kind of file; {known}. Unpack an archive first")))

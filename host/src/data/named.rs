@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::download::{self, File};
-use super::{Dataset, Options, Split, folder};
+use super::{Dataset, Options, Parts, Split, folder};
 use crate::{Error, Result, files};
 
 /// A public data set.
@@ -100,7 +100,7 @@ impl Set {
         Ok(folder)
     }
 
-    pub(super) fn load(&self, options: &Options) -> Result<Dataset> {
+    pub(super) fn load(&self, options: &Options, parts: &mut Parts) -> Result<Dataset> {
         let folder = self.get(None).map_err(|error| match (error, self.folder()) {
             (Error::Download { url, problem }, Ok(folder)) => {
                 let advice = format!("or put the set's files in {}", folder.display());
@@ -115,13 +115,13 @@ impl Set {
             (error, _) => error,
         })?;
         let mut dataset = match self.train_per_class {
-            None => super::load_path(&folder, options)?,
+            None => super::load_path(&folder, options, parts)?,
             Some(count) => {
                 let wants_train = options.split.unwrap_or(options.default_split) == Split::Train;
                 let mut entries = folder::list(&folder, options)?;
                 let mut ranks = folder::ranks_in_class(&entries).into_iter();
                 entries.retain(|_| ranks.next().is_some_and(|rank| (rank < count) == wants_train));
-                folder::load_entries(&folder, entries, options)?
+                folder::load_entries(&folder, entries, options, parts)?
             }
         };
         if let (Some(labels), false) = (&mut dataset.labels, self.classes.is_empty()) {

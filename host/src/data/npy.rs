@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use zip::ZipArchive;
 
 use super::array::{self, Layout, Values, with_array};
-use super::{Dataset, Labels, Options, Split};
+use super::{Dataset, Labels, Options, Parts, Split};
 use crate::{Error, Result, files, math};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -48,13 +48,13 @@ fn layout(reader: &mut impl Read, path: &Path) -> Result<Layout> {
 pub(super) fn read_labels(mut reader: impl Read, path: &Path) -> Result<Labels> {
     let layout = layout(&mut reader, path)?;
     if !matches!(layout.kind, 'U' | 'S') {
-        return Labels::from_values(&layout.read(reader, path, None)?, path);
+        return Labels::from_values(&layout.read(reader, path)?, path);
     }
     let length = layout.bytes.max(1);
     let shape = [&layout.shape[..], &[length]].concat();
     let bytes = if layout.kind == 'U' { 4 } else { 1 };
     let letters =
-        Layout { kind: 'u', bytes, is_fortran: false, shape, ..layout }.read(reader, path, None)?;
+        Layout { kind: 'u', bytes, is_fortran: false, shape, ..layout }.read(reader, path)?;
     let letters = letters.to_doubles();
     let name = |codes: &[f64]| {
         codes
@@ -66,12 +66,12 @@ pub(super) fn read_labels(mut reader: impl Read, path: &Path) -> Result<Labels> 
     Ok(Labels::from_names(math::flat(&letters).chunks(length).map(name).collect()))
 }
 
-pub(super) fn load(path: &Path, options: &Options) -> Result<Dataset> {
+pub(super) fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
     let mut reader = array::open(path)?;
-    layout(&mut reader, path)?.read_images(reader, path, options)
+    layout(&mut reader, path)?.read_images(reader, path, options, parts)
 }
 
-pub(super) fn load_archive(path: &Path, options: &Options) -> Result<Dataset> {
+pub(super) fn load_archive(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
     let file = BufReader::new(File::open(path).map_err(Error::io(path))?);
     let mut archive = ZipArchive::new(file).map_err(|error| Error::data(path, error))?;
     let names =
@@ -109,7 +109,7 @@ pub(super) fn load_archive(path: &Path, options: &Options) -> Result<Dataset> {
     let place = path.join(images);
     let mut entry =
         archive.by_name(&format!("{images}.npy")).map_err(|error| Error::data(&place, error))?;
-    let mut dataset = layout(&mut entry, &place)?.read_images(entry, &place, options)?;
+    let mut dataset = layout(&mut entry, &place)?.read_images(entry, &place, options, parts)?;
     if let Some(labels) = labels.filter(|_| options.wants_own_labels()) {
         let place = path.join(labels);
         let entry = archive

@@ -10,7 +10,7 @@ use retinula_kernel::Shape;
 use retinula_kernel::format::MAX_VALUES;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::data::Images;
+use crate::data::Source;
 use crate::model::Layer;
 use crate::network::Stage;
 use crate::train::Session;
@@ -27,8 +27,13 @@ pub trait Kind {
     /// Checks the keys against their ranges and the input, and gives the output's shape.
     fn check(&self, input: Shape) -> Result<Shape>;
 
+    /// Whether training only fetches mini-batches, so that its inputs can stay on disk.
+    fn streams(&self) -> bool {
+        false
+    }
+
     /// Trains the session's layer on the outputs of the layer below, from where it has got to.
-    fn train(&self, inputs: &Images, session: &mut Session) -> Result<()>;
+    fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()>;
 
     /// What the trained layer computes.
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>>;

@@ -8,7 +8,7 @@ use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, MAX_WEIGHTS, require, require_positive};
-use crate::data::Images;
+use crate::data::{Images, Source};
 use crate::math::random::Key;
 use crate::model::Layer;
 use crate::network::{Average, Conv, Curve, Patches, Stage};
@@ -241,7 +241,8 @@ impl Kind for PatchRbm {
         Ok(self.average(pooled)?.map_or(pooled, |average| average.output))
     }
 
-    fn train(&self, inputs: &Images, session: &mut Session) -> Result<()> {
+    fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
+        let inputs: &Images = &*inputs.all()?;
         let patches = self.raw_patches(inputs.shape);
         let mut sampler = Sampler {
             inputs,

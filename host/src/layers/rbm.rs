@@ -5,7 +5,7 @@ use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, MAX_WEIGHTS, require, require_positive};
-use crate::data::Images;
+use crate::data::{Images, Source};
 use crate::math::random::Key;
 use crate::model::Layer;
 use crate::network::{Dense, Stage};
@@ -104,7 +104,8 @@ impl Kind for Rbm {
         Ok(Shape::new(1, 1, self.hidden))
     }
 
-    fn train(&self, inputs: &Images, session: &mut Session) -> Result<()> {
+    fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
+        let inputs: &Images = &*inputs.all()?;
         let values = inputs.shape.values();
         if session.is_new() {
             let sample = math::spread(inputs.len(), STATISTICS_IMAGES);

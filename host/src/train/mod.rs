@@ -13,7 +13,7 @@ pub use cd::Visible;
 use ndarray::Array2;
 use retinula_kernel::format::MAX_LAYERS;
 
-use crate::data::{Images, Input};
+use crate::data::{Images, Input, PART_BYTES, Source};
 use crate::layers::Settings;
 use crate::math::random::Key;
 use crate::model::{Layer, Model};
@@ -22,6 +22,10 @@ use crate::progress::Bar;
 use crate::recipe::Recipe;
 use crate::tensors::Tensors;
 use crate::{Error, Result, export, math};
+
+/// The most images, and the most bytes of them, that are fetched for calibration.
+const SAMPLE_IMAGES: usize = 2000;
+const SAMPLE_BYTES: usize = 32 << 20;
 
 /// How to train.
 #[derive(Default)]
@@ -36,9 +40,14 @@ pub struct Options<'a> {
 }
 
 /// Trains a model on `images`, which were prepared for `input`.
-pub fn train(images: &Images, input: Input, recipe: &Recipe, options: Options) -> Result<Model> {
+pub fn train(
+    images: &dyn Source,
+    input: Input,
+    recipe: &Recipe,
+    options: Options,
+) -> Result<Model> {
     let layers = complete(recipe, images)?;
-    let data_checksum = crc32fast::hash(math::flat(&images.bytes));
+    let data_checksum = images.checksum()?;
     let Options { seed, checkpoint, resume } = options;
     // A head stays valid only if there is nothing left to train.
     let is_unchanged = |old: &&Model| old.layers.iter().map(|layer| &layer.settings).eq(&layers);
@@ -48,8 +57,9 @@ pub fn train(images: &Images, input: Input, recipe: &Recipe, options: Options) -
     let mut earlier =
         resume.map_or(Ok(Vec::new()), |old| resumable(old, &model, &layers))?.into_iter();
 
-    let mut inputs = Cow::Borrowed(images);
+    let mut features: Option<Box<dyn Source>> = None;
     for (index, settings) in layers.iter().enumerate() {
+        let inputs = features.as_deref().unwrap_or(images);
         let (errors, tensors) =
             earlier.next().map(|old| (old.errors, old.tensors)).unwrap_or_default();
         model.layers.push(Layer {
@@ -61,14 +71,14 @@ pub fn train(images: &Images, input: Input, recipe: &Recipe, options: Options) -
         let task = format!("training layer {} ({})", index + 1, settings.name());
         let mut session =
             Session { model: &mut model, task, checkpoint, next_save: Session::after(0) };
-        settings.kind().train(&inputs, &mut session)?;
+        settings.kind().train(inputs, &mut session)?;
 
         let layer = &mut model.layers[index];
-        let mut network = Network::new(Input { shape: inputs.shape, ..input });
-        network.push(settings.name(), settings.kind().stages(layer, inputs.shape)?);
-        network.calibrate(&inputs);
+        let mut network = Network::new(Input { shape: inputs.shape(), ..input });
+        network.push(settings.name(), settings.kind().stages(layer, inputs.shape())?);
+        network.calibrate(&*calibration_sample(inputs, settings)?);
         layer.ranges = network.ranges();
-        if is_blind(&network, &inputs) {
+        if is_blind(&network, inputs)? {
             let advice = "check its `threshold`, `size` and `learning_rate`";
             return Err(Error::Recipe(format!(
                 "layer {} ({}) gives the same features for all images; {advice}",
@@ -76,24 +86,38 @@ pub fn train(images: &Images, input: Input, recipe: &Recipe, options: Options) -
                 settings.name()
             )));
         }
-        if index + 1 < layers.len() {
+        if let Some(next) = layers.get(index + 1) {
             // The next layer learns from the bytes that the chip will hand it.
-            inputs = Cow::Owned(export::export(&network)?.features(&inputs)?);
+            let rtn = export::export(&network)?;
+            features = Some(match settings.kind().streams() || next.kind().streams() {
+                true => rtn.stream_features(inputs, PART_BYTES)?,
+                false => Box::new(rtn.features(&*inputs.all()?)?),
+            });
         }
     }
     Ok(Model { is_complete: true, head, ..model })
 }
 
+/// The images to calibrate a layer on: of bounded size, unless the layer has held them all anyway.
+fn calibration_sample<'a>(inputs: &'a dyn Source, settings: &Settings) -> Result<Cow<'a, Images>> {
+    if !settings.kind().streams() {
+        return inputs.all();
+    }
+    let count = (SAMPLE_BYTES / inputs.shape().values()).min(SAMPLE_IMAGES);
+    inputs.fetch(&math::spread(inputs.len(), count)).map(Cow::Owned)
+}
+
 /// Whether images that differ all get the same features.
-fn is_blind(network: &Network, images: &Images) -> bool {
+fn is_blind(network: &Network, images: &dyn Source) -> Result<bool> {
     let is_constant =
         |rows: &Array2<f32>| (rows - &rows.row(0)).iter().all(|change| change.abs() < 1e-7);
-    let rows = images.floats(&math::spread(images.len(), network.batch().max(16)));
-    !is_constant(&rows) && is_constant(&network.forward(rows))
+    let sample = images.fetch(&math::spread(images.len(), network.batch().max(16)))?;
+    let rows = sample.bytes.mapv(Images::float);
+    Ok(!is_constant(&rows) && is_constant(&network.forward(rows)))
 }
 
 /// Fills in the recipe's defaults and checks all of it, before any time is spent.
-fn complete(recipe: &Recipe, images: &Images) -> Result<Vec<Settings>> {
+fn complete(recipe: &Recipe, images: &dyn Source) -> Result<Vec<Settings>> {
     if images.is_empty() || recipe.layers.is_empty() {
         return Err(Error::Setting("training needs at least one image and one layer".into()));
     }
@@ -104,7 +128,7 @@ fn complete(recipe: &Recipe, images: &Images) -> Result<Vec<Settings>> {
         (MAX_LAYERS as u64 - 1) / 2,
     )?;
     let mut layers = recipe.layers.clone();
-    let mut shape = images.shape;
+    let mut shape = images.shape();
     for (index, settings) in layers.iter_mut().enumerate() {
         settings.kind_mut().complete(shape, images.len());
         shape = settings.output(index, shape)?;

@@ -1,0 +1,158 @@
+//! Reading in parts through a temporary file, against loading whole.
+
+use std::borrow::Cow;
+
+use image::{ImageBuffer, Luma, RgbImage};
+use ndarray::ArrayD;
+use rand::RngExt;
+use retinula::data::{self, Options, Sizing, Source, Target, ValueRange, Values};
+use retinula::export::export;
+use retinula::recipe::{Recipe, Size};
+use retinula::{Shape, train};
+
+use crate::arrays::{gzip, idx, zip};
+use crate::pictures::png;
+use crate::support::{Folder, SMALL, assert_mentions, figures, noise, npy_bytes, stream, trained};
+
+fn random_bytes(count: usize, seed: u64) -> Vec<u8> {
+    noise(1, Shape::new(1, count as u32, 1), seed).bytes.into_iter().collect()
+}
+
+fn is_on_disk(source: &dyn Source) -> bool {
+    matches!(source.all().unwrap(), Cow::Owned(_))
+}
+
+#[track_caller]
+fn assert_streams_as_it_loads(folder: &Folder, name: &str, options: &Options) {
+    let path = folder.path(name);
+    let dataset = data::load(&path, options).unwrap();
+    let input = dataset.input(options.sizing, None).unwrap();
+    let images = dataset.into_images(input, Some(input.range)).unwrap();
+    let mut stream = stream(0);
+    let batch: Vec<_> = (0..30).map(|_| stream.random_range(0..images.len())).collect();
+    for part_bytes in [1, 500, 7000, data::PART_BYTES] {
+        let case = format!("{name} in parts of {part_bytes} with {options:?}");
+        let (source, found) = data::stream(&path, options, None, part_bytes).unwrap();
+        assert_eq!((found, source.len()), (input, images.len()), "{case}");
+        assert!(*source.all().unwrap() == images, "{case}");
+        assert!(source.fetch(&batch).unwrap() == images.select(&batch), "{case}");
+        assert_eq!(source.checksum().unwrap(), crc32fast::hash(images.bytes.as_slice().unwrap()));
+        assert_eq!(is_on_disk(&*source), images.bytes.len() > 4 * part_bytes, "{case}");
+    }
+}
+
+#[test]
+fn every_kind_of_data_streams_to_the_images_that_it_loads_as() {
+    let (folder, shape, bytes) = (Folder::new(), [23, 8, 6], random_bytes(23 * 48, 0));
+    // Later images reach further, so the first part's range will not do.
+    let growing =
+        bytes.iter().zip(0u16..).map(|(&byte, index)| (f32::from(byte) - 99.0) * f32::from(index));
+    let floats: Vec<u8> = growing.flat_map(f32::to_le_bytes).collect();
+    let bits: Vec<u8> = bytes.iter().map(|byte| byte & 1).collect();
+    folder.write("bytes.npy", npy_bytes("|u1", false, &shape, &bytes));
+    folder.write("bits.npy", npy_bytes("|b1", false, &shape, &bits));
+    folder.write("floats.npy", npy_bytes("<f4", false, &shape, &floats));
+    folder.write("fortran.npz", zip(&[("x.npy", npy_bytes("<f4", true, &shape, &floats))]));
+    folder.write("idx/train-images-idx3-ubyte.gz", gzip(&idx(&[23, 8, 6], &bytes)));
+    for batch in 1..=2 {
+        let records = (0..5).map(|seed| [vec![3], random_bytes(3072, seed + 5 * batch)].concat());
+        folder
+            .write(&format!("cifar/data_batch_{batch}.bin"), records.collect::<Vec<_>>().concat());
+    }
+    for index in 0..12 {
+        let (width, height) = (5 + index, 17 - index);
+        let pixels = random_bytes(3 * (width * height) as usize, index.into());
+        let name = format!("{}/{index}.png", index % 2);
+        folder.write(
+            &format!("pictures/{name}"),
+            png(RgbImage::from_raw(width, height, pixels).unwrap()),
+        );
+        let band = |x: u32, y: u32| Luma([(30_000 + index * x * y) as u16]);
+        folder.write(&format!("deep/{name}"), png(ImageBuffer::from_fn(width, height, band)));
+    }
+    let whole = folder.read("pictures/1/11.png");
+    folder.write("pictures/1/cut.png", &whole[..whole.len() / 2]);
+
+    let own = Sizing { target: Target::AtMost(usize::MAX), pad: false };
+    let plain = Options { sizing: own, skip_damaged: true, ..Options::default() };
+    let padded =
+        Options { sizing: Sizing { target: Target::Size(9, 14), pad: true }, ..plain.clone() };
+    let tile = Some(Size::Both(4, 3));
+    for options in [
+        Options { limit: Some(7), ..plain.clone() },
+        Options { tile, ..plain.clone() },
+        Options { tile, limit: Some(9), ..padded.clone() },
+        plain,
+        padded,
+    ] {
+        for name in [
+            "bytes.npy",
+            "bits.npy",
+            "floats.npy",
+            "fortran.npz",
+            "idx",
+            "cifar",
+            "pictures",
+            "deep",
+        ] {
+            assert_streams_as_it_loads(&folder, name, &options);
+        }
+    }
+}
+
+#[test]
+fn the_range_of_millions_of_images_follows_their_end_as_well_as_their_start() {
+    let (folder, count) = (Folder::new(), 2_300_000);
+    let mut values = ArrayD::from_shape_fn(vec![count, 1], |at| -(at[0] as f32));
+    values[[count - 1, 0]] = 1e9;
+    folder.save("ramp.npy", Values::Floats(values));
+    let (_, input) =
+        data::stream(&folder.path("ramp.npy"), &Options::default(), None, 1 << 20).unwrap();
+    // The ordinary values end 1% from each end, and the range reaches a quarter of their span further.
+    let ValueRange { low, high } = input.range;
+    assert_eq!(low, 2.0 - count as f32);
+    assert!((high / count as f32 - (0.98 / 4.0 - 0.01)).abs() < 1e-4, "{high}");
+    assert_eq!(input, folder.load("ramp.npy").input(Sizing::default(), None).unwrap());
+}
+
+#[test]
+fn a_flaw_in_a_late_part_is_reported_at_its_place() {
+    let mut floats = [0.5f32; 40];
+    floats[9 * 4 + 2] = f32::NAN;
+    let mut damaged = gzip(&idx(&[9, 2, 2], &[7; 36]));
+    let checksum = damaged.len() - 8;
+    damaged[checksum] ^= 1;
+    let folder = Folder::new();
+    for (file, said) in [
+        (
+            npy_bytes("<f4", false, &[10, 4], &floats.map(f32::to_le_bytes).concat()),
+            "image 9 holds NaN",
+        ),
+        (npy_bytes("|u1", true, &[10, 4], &[7; 39]), "too short"),
+        (damaged, "checksum"),
+        // This is past the limit of a whole load.
+        (idx(&[u32::MAX, 10, 10], &[7; 350]), "too short"),
+    ] {
+        let result = data::stream(&folder.write("bad", file), &Options::default(), None, 1);
+        assert_mentions(&result.err().unwrap().to_string(), &["bad", said]);
+    }
+}
+
+#[test]
+fn spooled_images_give_the_same_model_and_features() {
+    let (folder, (images, _)) = (Folder::new(), figures(60, 1));
+    folder.save("images.npy", images.clone());
+    let (spool, input) =
+        data::stream(&folder.path("images.npy"), &Options::default(), None, 5000).unwrap();
+    let text = format!("{SMALL}[[layer]]\nkind = 'rbm'\nhidden = 9\nepochs = 1");
+    let recipe = Recipe::parse(&text, "recipe").unwrap();
+    let model = train::train(&*spool, input, &recipe, Default::default()).unwrap();
+    assert!(is_on_disk(&*spool) && model == trained(&images, &text));
+
+    let rtn = export(&model.network().unwrap()).unwrap();
+    for part_bytes in [1, 7 * 784] {
+        let features = rtn.stream_features(&*spool, part_bytes).unwrap();
+        assert_eq!(is_on_disk(&*features), part_bytes == 1);
+        assert_eq!(*features.all().unwrap(), rtn.features(&images).unwrap());
+    }
+}
