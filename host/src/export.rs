@@ -14,11 +14,11 @@ use crate::{Error, Result};
 /// The length of the test pattern. It is prime, so that it repeats out of step with an image's rows.
 const PATTERN_BYTES: usize = 251;
 
-/// Quantizes a network.
+/// Quantizes a network. It fails on an SVM head.
 pub fn export(network: &Network) -> Result<Rtn> {
     let records =
-        network.stages.iter().map(|(origin, stage)| (origin.unwrap_or(""), quantize(stage)));
-    assemble(network.input, &network.classes, records)
+        network.stages.iter().map(|(origin, stage)| Ok((origin.unwrap_or(""), quantize(stage)?)));
+    assemble(network.input, &network.classes, records.collect::<Result<Vec<_>>>()?)
 }
 
 /// Makes a file of records, each with its [`LayerHeader::origin`].

@@ -9,7 +9,6 @@ use rayon::prelude::*;
 use retinula_kernel::format::MAGIC;
 
 use crate::data::{Images, Input, Labels};
-use crate::export::export;
 use crate::inspect::Summary;
 use crate::math::flat;
 use crate::model::Model;
@@ -36,6 +35,15 @@ pub struct Prediction {
     pub class: usize,
     /// That class's probability.
     pub score: f32,
+}
+
+/// How often a head is right, from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Evaluation {
+    /// The share of images whose predicted class is their label's.
+    pub accuracy: f64,
+    /// The mean of that share in each class that has images.
+    pub balanced_accuracy: f64,
 }
 
 impl AnyModel {
@@ -78,7 +86,7 @@ impl AnyModel {
     /// What the model costs on a chip.
     pub fn summary(&self) -> Result<Summary> {
         match self {
-            Self::Float(network) => Ok(Summary::of(&export(network)?)),
+            Self::Float(network) => Summary::of_network(network),
             Self::Integer(rtn) => Ok(Summary::of(rtn)),
         }
     }
@@ -140,10 +148,22 @@ impl AnyModel {
 
     /// The share of images whose predicted class is their label's.
     pub fn accuracy(&self, images: &Images, labels: &Labels) -> Result<f64> {
-        let truth = labels.indices_in(&self.classes())?;
-        let predictions = self.predict(images)?;
-        let right = predictions.iter().zip(&truth).filter(|(found, truth)| found.class == **truth);
-        Ok(right.count() as f64 / truth.len() as f64)
+        Ok(self.evaluate(images, labels)?.accuracy)
+    }
+
+    /// Compares the predicted classes with the labels.
+    pub fn evaluate(&self, images: &Images, labels: &Labels) -> Result<Evaluation> {
+        let labels = Labels { classes: labels.indices_in(&self.classes())?, names: self.classes() };
+        let mut right = vec![0.0; labels.names.len()];
+        for (found, &truth) in self.predict(images)?.iter().zip(&labels.classes) {
+            right[truth] += f64::from(found.class == truth);
+        }
+        let classes = right.iter().zip(labels.counts()).filter(|&(_, count)| count > 0);
+        let shares: Vec<f64> = classes.map(|(right, count)| right / count as f64).collect();
+        Ok(Evaluation {
+            accuracy: right.iter().sum::<f64>() / labels.classes.len() as f64,
+            balanced_accuracy: shares.iter().sum::<f64>() / shares.len() as f64,
+        })
     }
 
     /// Fails unless the model can classify.

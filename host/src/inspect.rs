@@ -6,7 +6,10 @@ use indicatif::HumanCount;
 use retinula_kernel::Shape;
 use serde::Serialize;
 
+use crate::Result;
 use crate::data::ValueRange;
+use crate::export::export;
+use crate::network::{Network, Stage};
 use crate::rtn::Rtn;
 
 /// A model's size and cost.
@@ -45,6 +48,9 @@ pub struct Part {
     pub macs: u64,
     /// Its share of the file.
     pub flash_bytes: usize,
+    /// Set for an SVM head, which runs only on the host and so costs the chip nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub support_vectors: Option<usize>,
 }
 
 impl Summary {
@@ -61,6 +67,7 @@ impl Summary {
                 output: step.output,
                 macs: 0,
                 flash_bytes: 0,
+                support_vectors: None,
             });
             part.steps.push(step.kind);
             part.output = step.output;
@@ -80,6 +87,23 @@ impl Summary {
             layers,
             classes,
         }
+    }
+
+    /// Describes a float model, by exporting as much of it as a chip can run.
+    pub fn of_network(network: &Network) -> Result<Self> {
+        let Some(((kind, Stage::Svm(svm)), layers)) = network.stages.split_last() else {
+            return Ok(Self::of(&export(network)?));
+        };
+        let layers = export(&Network { stages: layers.to_vec(), ..Network::new(network.input) })?;
+        let head = Part {
+            kind: kind.unwrap_or_default().to_owned(),
+            steps: vec!["host only"],
+            output: network.output(),
+            macs: 0,
+            flash_bytes: 0,
+            support_vectors: Some(svm.support_vectors()),
+        };
+        Ok(Self { head: Some(head), classes: network.classes.clone(), ..Self::of(&layers) })
     }
 
     /// Flash, RAM and MACs in one line.
@@ -107,6 +131,10 @@ impl fmt::Display for Summary {
             row([&part.kind, &part.steps.join(", "), &part.output.to_string(), &macs, &flash])?;
         }
         write!(f, "\n{} features, {}", HumanCount(self.features as u64), self.cost())?;
+        if let Some(count) = self.head.as_ref().and_then(|head| head.support_vectors) {
+            let count = HumanCount(count as u64);
+            write!(f, "\nthe head has {count} support vectors, and is not in these costs")?;
+        }
         if self.input_range != ValueRange::BYTE {
             write!(f, "\nthe input bytes 0 to 255 stand for the values {}", self.input_range)?;
         }

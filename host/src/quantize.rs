@@ -10,6 +10,7 @@ use retinula_kernel::format::{
 use zerocopy::IntoBytes;
 
 use crate::network::{Affine, Conv, Curve, Dense, Stage};
+use crate::{Error, Result};
 
 /// The logistic function's table covers -8 to 8, beyond which it rounds to 0 and 255 anyway.
 const LOGISTIC_REACH: f64 = 8.0;
@@ -26,9 +27,9 @@ pub struct Record {
     pub body: Vec<u8>,
 }
 
-/// Quantizes a stage.
-pub fn quantize(stage: &Stage) -> Record {
-    match stage {
+/// Quantizes a stage, or fails if the kernel has no twin of it.
+pub fn quantize(stage: &Stage) -> Result<Record> {
+    Ok(match stage {
         Stage::Dense(stage) => dense(stage),
         Stage::Conv(stage) => conv(stage),
         Stage::Average(stage) => {
@@ -36,7 +37,11 @@ pub fn quantize(stage: &Stage) -> Record {
             Record { kind: AverageRecord::KIND, body: record.as_bytes().to_vec() }
         }
         Stage::Linear(stage) => linear(stage),
-    }
+        Stage::Svm(_) => {
+            let advice = "the SVM head runs only on the host; `retinula fit --head linear` gives a head for the chip";
+            return Err(Error::Setting(advice.into()));
+        }
+    })
 }
 
 fn dense(Dense { affine, .. }: &Dense) -> Record {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use retinula::data::{Sizing, Split, npy};
-use retinula::infer::AnyModel;
+use retinula::infer::{AnyModel, Evaluation};
 use retinula::{Error, Result, files, picture};
 use serde_json::json;
 use zerocopy::IntoBytes;
@@ -24,10 +24,17 @@ impl Eval {
         let model = AnyModel::load(&self.model)?;
         model.require_head()?;
         let (images, labels) = self.data.labelled_images(Split::Test, model.input())?;
-        let accuracy = model.accuracy(&images, &labels)?;
+        let Evaluation { accuracy, balanced_accuracy } = model.evaluate(&images, &labels)?;
+        let [plain, balanced] =
+            [accuracy, balanced_accuracy].map(|share| format!("{:.2}%", 100.0 * share));
+        let balanced = if balanced == plain {
+            String::new()
+        } else {
+            format!(", balanced accuracy {balanced}")
+        };
         global.print(
-            format!("accuracy {:.2}% on {} images", 100.0 * accuracy, images.len()),
-            json!({"images": images.len(), "accuracy": accuracy}),
+            format!("accuracy {plain} on {} images{balanced}", images.len()),
+            json!({"images": images.len(), "accuracy": accuracy, "balanced_accuracy": balanced_accuracy}),
         )
     }
 }

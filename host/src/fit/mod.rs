@@ -1,7 +1,10 @@
-//! Fitting a head on the features that the chip will compute. Each kind of head is one file.
+//! Fitting a head on the features that the chip will compute. Each kind of head is one module.
 
+mod folds;
 mod linear;
 mod softmax;
+mod standard;
+mod svm;
 
 use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
@@ -24,6 +27,8 @@ pub enum HeadKind {
     /// Multinomial logistic regression.
     #[default]
     Linear,
+    /// A support vector machine with a Gaussian kernel. It runs only on the host.
+    Svm,
 }
 
 impl HeadKind {
@@ -31,6 +36,7 @@ impl HeadKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Linear => "linear",
+            Self::Svm => "svm",
         }
     }
 }
@@ -55,6 +61,7 @@ impl Head {
         }
         match self.kind {
             HeadKind::Linear => linear::stage(self, features),
+            HeadKind::Svm => svm::stage(self, features),
         }
     }
 }
@@ -66,17 +73,32 @@ pub struct Options {
     pub head: HeadKind,
     /// Decides which labelled images are held out.
     pub seed: u64,
-    /// The weight of the L2 penalty, against the mean loss. If unset, held-out labels choose it.
+    /// The linear head's L2 penalty, against the mean loss. If unset, held-out labels choose it.
     pub penalty: Option<f32>,
+    /// The SVM's C, from 0.01 to 1000. If unset, cross-validation chooses it.
+    pub cost: Option<f32>,
+    /// The SVM's kernel is `exp(-gamma)` at the mean squared distance between two images. From
+    /// 0.001 to 1000; if unset, cross-validation chooses it.
+    pub gamma: Option<f32>,
 }
 
 /// What fitting found.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Report {
-    /// The penalty that was used.
-    pub penalty: f32,
-    /// The accuracy on held-out labels at that penalty, if any were held out.
+    /// The settings that were used.
+    #[serde(flatten)]
+    pub chosen: Chosen,
+    /// The accuracy on held-out labels with those settings, if any were held out.
     pub validation_accuracy: Option<f64>,
+}
+
+/// The settings of a fitted head.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(untagged)]
+#[allow(missing_docs, reason = "the fields are explained in `Options`")]
+pub enum Chosen {
+    Linear { penalty: f32 },
+    Svm { cost: f32, gamma: f32, support_vectors: usize },
 }
 
 /// Gives the model a new head, for the classes that occur in `labels`.
@@ -96,11 +118,23 @@ pub fn fit(
     if options.penalty.is_some_and(|penalty| !penalty.is_normal() || penalty < 0.0) {
         return Err(Error::Setting("the penalty must be a number above 0".into()));
     }
+    let (foreign, owner) = match options.head {
+        HeadKind::Linear => (options.cost.or(options.gamma), "--cost and --gamma need --head svm"),
+        HeadKind::Svm => (options.penalty, "--penalty needs --head linear"),
+    };
+    if foreign.is_some() {
+        return Err(Error::Setting(owner.into()));
+    }
     model.head = None;
-    let features = export(&model.network()?)?.features(images)?;
+    let network = model.network()?;
+    if options.head == HeadKind::Svm {
+        svm::check(&labels, network.output(), options)?;
+    }
+    let features = export(&network)?.features(images)?;
     let key = Key::new(options.seed).named("fit");
     let (tensors, report) = match options.head {
         HeadKind::Linear => linear::fit(&features, &labels, options.penalty, key),
+        HeadKind::Svm => svm::fit(&features, &labels, options, key)?,
     };
     model.head = Some(Head { kind: options.head, classes: labels.names, tensors });
     Ok(report)

@@ -4,10 +4,11 @@
 //! strongly correlated, so the solver is preconditioned with their leading principal directions.
 
 use faer::Accum;
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array1, Array2, Axis, s};
 use rand::RngExt;
 use rayon::prelude::*;
 
+use super::standard::Standard;
 use crate::data::{Images, Labels};
 use crate::math::lbfgs::{self, Problem};
 use crate::math::linalg::{eigen, multiply, orthonormalize, par_product, product};
@@ -47,11 +48,7 @@ pub struct Score {
 impl<'a> Features<'a> {
     pub fn new(features: &'a Images, labels: &'a Labels, key: Key) -> Self {
         let bytes = &features.bytes;
-        let (mean, deviation) = moments(bytes.view());
-        // The floor keeps a nearly constant feature from getting a weight that 8 bits cannot hold
-        // beside the others.
-        let floor = deviation.pow2().mean().unwrap_or(0.0).max(1.0);
-        let gain = deviation.mapv(|deviation| (deviation * deviation + floor).sqrt().recip());
+        let Standard { mean, gain, .. } = Standard::new(bytes.view());
 
         let sample = bytes.select(Axis(0), &math::spread(bytes.nrows(), DIRECTION_IMAGES));
         let (variances, directions) =
@@ -143,7 +140,7 @@ fn centre(floats: &mut [f32], bytes: &[u8], mean: &[f32]) {
 }
 
 /// Replaces one image's logits with the loss's gradient: its probabilities less its label.
-fn logits_to_errors(logits: &mut [f32], label: usize, score: &mut Score) {
+pub fn logits_to_errors(logits: &mut [f32], label: usize, score: &mut Score) {
     let top = logits.iter().copied().fold(f32::MIN, f32::max);
     let shortfall = top - logits[label];
     logits.iter_mut().for_each(|logit| *logit = simd::exp((*logit - top).max(-40.0)));
@@ -152,23 +149,6 @@ fn logits_to_errors(logits: &mut [f32], label: usize, score: &mut Score) {
     logits[label] -= 1.0;
     score.loss += total.ln() + f64::from(shortfall);
     score.right += usize::from(shortfall == 0.0);
-}
-
-/// Each column's mean and standard deviation.
-fn moments(bytes: ArrayView2<u8>) -> (Array1<f32>, Array1<f32>) {
-    let parts = bytes.axis_chunks_iter(Axis(0), 4096).into_par_iter().map(|rows| {
-        let (mut sums, mut squares) = (vec![0u32; rows.ncols()], vec![0u32; rows.ncols()]);
-        for row in rows.rows() {
-            simd::update(&mut sums, flat(&row), |sum, byte| *sum += u32::from(byte));
-            simd::update(&mut squares, flat(&row), |sum, byte| *sum += u32::from(byte).pow(2));
-        }
-        [sums, squares].map(|sums| Array1::from(sums).mapv(u64::from))
-    });
-    let totals = parts.reduce_with(|[a, b], [c, d]| [a + c, b + d]).expect("at least one image");
-    let [mean, square] =
-        totals.map(|total| total.mapv(|total| total as f64 / bytes.nrows() as f64));
-    let deviation = (square - mean.pow2()).mapv(|variance| variance.max(0.0).sqrt() as f32);
-    (mean.mapv(|mean| mean as f32), deviation)
 }
 
 /// The leading variances and directions of centred rows, by subspace iteration from a random start.

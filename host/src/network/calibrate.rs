@@ -26,9 +26,10 @@ impl Network {
                 .iter_mut()
                 .map(|(_, stage)| stage)
                 .find(|stage| !matches!(stage, Stage::Average(_)));
-            // No change of weights can make up for rescaling what goes into contrast normalization.
-            let is_fixed =
-                matches!(&reader, Some(Stage::Conv(next)) if next.patches.contrast.is_some());
+            // No change of weights can make up for rescaling what goes into contrast normalization
+            // or an SVM.
+            let is_fixed = matches!(&reader, Some(Stage::Conv(next)) if next.patches.contrast.is_some())
+                || matches!(&reader, Some(Stage::Svm(_)));
             if conv.curve == Curve::Logistic || is_fixed {
                 continue;
             }
@@ -67,7 +68,7 @@ impl Stage {
         match self {
             Self::Conv(conv) => conv.affine.undo_division(factors),
             Self::Dense(dense) | Self::Linear(dense) => dense.affine.undo_division(factors),
-            Self::Average(_) => {}
+            Self::Average(_) | Self::Svm(_) => {}
         }
     }
 }

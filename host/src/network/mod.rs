@@ -1,17 +1,22 @@
-//! What a trained model computes, as a chain of float stages. Each has a twin in the kernel.
+//! What a trained model computes, as a chain of float stages. All but the SVM have a twin in
+//! the kernel.
 //!
 //! Values run from 0 to about 1 between the stages, and the kernel holds 1 as the byte 255.
 
 mod average;
 mod calibrate;
 mod conv;
+mod distances;
 mod patches;
+mod svm;
 
 pub use average::Average;
 pub use conv::Conv;
+pub(crate) use distances::{Metric, Points};
 use ndarray::{Array1, Array2};
 pub use patches::{Contrast, Patches};
 use retinula_kernel::Shape;
+pub use svm::Svm;
 
 use crate::data::Input;
 use crate::math::linalg::product;
@@ -39,6 +44,8 @@ pub enum Stage {
     Average(Average),
     /// The logits of the classes.
     Linear(Dense),
+    /// The logits of the classes, from support vectors.
+    Svm(Svm),
 }
 
 /// A map from a whole input to a vector.
@@ -128,6 +135,7 @@ impl Stage {
             }
             Self::Conv(conv) => conv.output,
             Self::Average(average) => average.output,
+            Self::Svm(svm) => Shape::new(1, 1, svm.classes() as u32),
         }
     }
 
@@ -138,6 +146,7 @@ impl Stage {
             Self::Conv(conv) => conv.forward(rows.view()),
             Self::Average(average) => average.forward(rows.view()),
             Self::Linear(dense) => dense.affine.apply(rows),
+            Self::Svm(svm) => svm.forward(rows.view()),
         }
     }
 }
