@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
 use rayon::prelude::*;
+use retinula_kernel::Output;
 use retinula_kernel::format::MAGIC;
 
 use crate::data::{Images, Input, Labels};
+use crate::export::export;
 use crate::inspect::Summary;
 use crate::math::flat;
 use crate::model::Model;
@@ -122,6 +124,23 @@ impl AnyModel {
             ready = consumed.and(next)?;
         }
         ready.iter().try_for_each(|rows| consume(flat(rows)))
+    }
+
+    /// Each image's [`reconstruction_error`](retinula_kernel::Output::reconstruction_error) on a chip,
+    /// in squared levels.
+    pub fn reconstruction_errors(&self, images: &Images) -> Result<Array1<f32>> {
+        let errors = |rtn: &Rtn| {
+            if rtn.model().layers().all(|layer| layer.kind != "factor") {
+                let needed = "a `cfa` layer with `reconstruct = true`, or with `passes` above 1";
+                return Err(Error::Setting(format!("reconstruction errors need {needed}")));
+            }
+            let read = |output: Output| output.reconstruction_error().unwrap_or(0) as f32 / 256.0;
+            Ok(rtn.map(images.bytes.view(), read)?.into())
+        };
+        match self {
+            Self::Float(network) => errors(&export(&network.without_head())?),
+            Self::Integer(rtn) => errors(rtn),
+        }
     }
 
     /// The likeliest class of each image.

@@ -19,6 +19,8 @@ pub struct Summary {
     pub input: Shape,
     /// The data values that the bytes 0 and 255 of that image stand for.
     pub input_range: ValueRange,
+    /// Whether other images are padded to it, and not stretched.
+    pub pads: bool,
     /// The number of features.
     pub features: usize,
     /// Multiply-accumulates for one image.
@@ -48,6 +50,9 @@ pub struct Part {
     pub macs: u64,
     /// Its share of the file.
     pub flash_bytes: usize,
+    /// For a `cfa` layer, the filters that the images were found to need.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filters_used: Option<u32>,
     /// Set for an SVM head, which runs only on the host and so costs the chip nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub support_vectors: Option<usize>,
@@ -67,9 +72,13 @@ impl Summary {
                 output: step.output,
                 macs: 0,
                 flash_bytes: 0,
+                filters_used: None,
                 support_vectors: None,
             });
             part.steps.push(step.kind);
+            if part.kind == "cfa" && step.filters > 0 {
+                part.filters_used = Some(step.filters);
+            }
             part.output = step.output;
             part.macs += step.macs;
             part.flash_bytes += step.flash_bytes;
@@ -79,6 +88,7 @@ impl Summary {
         Self {
             input: model.input(),
             input_range: rtn.input().range,
+            pads: model.pads(),
             features: rtn.feature_shape().values(),
             macs: layers.iter().map(|part| part.macs).sum(),
             flash_bytes: rtn.bytes().len(),
@@ -91,16 +101,17 @@ impl Summary {
 
     /// Describes a float model, by exporting as much of it as a chip can run.
     pub fn of_network(network: &Network) -> Result<Self> {
-        let Some(((kind, Stage::Svm(svm)), layers)) = network.stages.split_last() else {
+        let Some((kind, Stage::Svm(svm))) = network.stages.last() else {
             return Ok(Self::of(&export(network)?));
         };
-        let layers = export(&Network { stages: layers.to_vec(), ..Network::new(network.input) })?;
+        let layers = export(&network.without_head())?;
         let head = Part {
             kind: kind.unwrap_or_default().to_owned(),
             steps: vec!["host only"],
             output: network.output(),
             macs: 0,
             flash_bytes: 0,
+            filters_used: None,
             support_vectors: Some(svm.support_vectors()),
         };
         Ok(Self { head: Some(head), classes: network.classes.clone(), ..Self::of(&layers) })
@@ -119,13 +130,15 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = || self.layers.iter().chain(&self.head);
+        let width = parts().map(|part| part.steps.join(", ").len()).fold(16, usize::max);
         let mut row = |cells: [&str; 5]| {
             let [kind, steps, output, macs, flash] = cells;
-            writeln!(f, "{kind:<12}{steps:<16}{output:>12}{macs:>14}{flash:>12}")
+            writeln!(f, "{kind:<12}{steps:<width$}{output:>12}{macs:>14}{flash:>12}")
         };
         row(["layer", "steps", "output", "MACs", "flash"])?;
         row(["input", "", &self.input.to_string(), "", ""])?;
-        for part in self.layers.iter().chain(&self.head) {
+        for part in parts() {
             let [macs, flash] =
                 [part.macs, part.flash_bytes as u64].map(|n| HumanCount(n).to_string());
             row([&part.kind, &part.steps.join(", "), &part.output.to_string(), &macs, &flash])?;
@@ -134,6 +147,14 @@ impl fmt::Display for Summary {
         if let Some(count) = self.head.as_ref().and_then(|head| head.support_vectors) {
             let count = HumanCount(count as u64);
             write!(f, "\nthe head has {count} support vectors, and is not in these costs")?;
+        }
+        for (part, layer) in self.layers.iter().zip(1..) {
+            if let Some(count) = part.filters_used {
+                write!(f, "\nlayer {layer} uses {count} filters")?;
+            }
+        }
+        if self.pads {
+            write!(f, "\nimages are padded to the input's shape, not stretched")?;
         }
         if self.input_range != ValueRange::BYTE {
             write!(f, "\nthe input bytes 0 to 255 stand for the values {}", self.input_range)?;

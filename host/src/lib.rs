@@ -16,6 +16,8 @@
 pub mod data;
 mod error;
 pub mod export;
+mod factor;
+pub mod features;
 pub mod files;
 pub mod fit;
 pub mod infer;

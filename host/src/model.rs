@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use crate::data::Input;
+use crate::features::Features;
 use crate::fit::Head;
 use crate::layers::Settings;
-use crate::network::Network;
+use crate::network::{Network, Stage};
 use crate::tensors::Tensors;
 use crate::{Error, Result, files, math};
 
@@ -34,6 +35,9 @@ pub struct Model {
     pub is_complete: bool,
     /// The recipe's layers, bottom first.
     pub layers: Vec<Layer>,
+    /// The features, if they are not the last layer's output as it is.
+    #[serde(default)]
+    pub features: Option<Features>,
     /// The classifier.
     pub head: Option<Head>,
 }
@@ -64,11 +68,21 @@ struct Description<M> {
 impl Model {
     /// The stages that compute the features, and the head's after them.
     pub fn network(&self) -> Result<Network> {
-        let mut network = Network::new(self.input);
+        let (mut layers, mut outputs) = (Vec::new(), vec![self.input.shape]);
         for (index, layer) in self.layers.iter().enumerate() {
-            let (settings, input) = (&layer.settings, network.output());
-            settings.output(index, input)?;
-            network.push(settings.name(), settings.kind().stages(layer, input)?);
+            layer.settings.output(index, outputs[index])?;
+            let stages = layer.settings.kind().stages(layer, outputs[index])?;
+            outputs.extend(stages.last().map(Stage::output));
+            layers.push(stages);
+        }
+        if let Some(features) = &self.features {
+            for (stages, collect) in layers.iter_mut().zip(features.stages(&outputs[1..])?) {
+                stages.extend(collect.map(Stage::Collect));
+            }
+        }
+        let mut network = Network::new(self.input);
+        for (layer, stages) in self.layers.iter().zip(layers) {
+            network.push(layer.settings.name(), stages);
         }
         if let Some(head) = &self.head {
             network.push(head.kind.name(), vec![head.stage(network.output())?]);

@@ -3,13 +3,15 @@
 //! Each row of weights gets its own step, which puts its largest weight at 127. The step is coarser
 //! where a sum could otherwise overflow 32 bits.
 
-use ndarray::{ArrayView1, Zip};
+use ndarray::{Array1, ArrayView1, Zip};
 use retinula_kernel::format::{
-    AverageRecord, CONTRAST_LENGTH, ConvRecord, DenseRecord, LinearRecord, Quad, Rescale, TABLE_LEN,
+    AverageRecord, CONTRAST_LENGTH, CollectRecord, ConvRecord, DenseRecord, FactorRecord,
+    LinearRecord, NormalizeRecord, Quad, Rescale, SignedRecord, TABLE_LEN,
 };
 use zerocopy::IntoBytes;
 
-use crate::network::{Affine, Conv, Curve, Dense, Stage};
+use crate::math::{flat, simd};
+use crate::network::{Affine, Coding, Conv, Curve, Dense, Normalize, Stage};
 use crate::{Error, Result};
 
 /// The logistic function's table covers -8 to 8, beyond which it rounds to 0 and 255 anyway.
@@ -18,6 +20,9 @@ const LOGISTIC_REACH: f64 = 8.0;
 const SUM_LIMIT: f64 = (1u32 << 29) as f64;
 /// The least scale that a multiplier holds to 8 significant bits.
 const LEAST_SCALE: f64 = 1.0 / (1 << (Rescale::SHIFT - 8)) as f64;
+
+/// How far past its calibrated range a factor's weight can go.
+const WEIGHT_HEADROOM: f64 = 1.5;
 
 /// One layer of a `.rtn` file, without its header.
 pub struct Record {
@@ -31,10 +36,28 @@ pub struct Record {
 pub fn quantize(stage: &Stage) -> Result<Record> {
     Ok(match stage {
         Stage::Dense(stage) => dense(stage),
-        Stage::Conv(stage) => conv(stage),
+        Stage::Conv(stage) => {
+            stage.coding.map_or_else(|| conv(stage), |coding| factor(stage, coding))
+        }
         Stage::Average(stage) => {
             let record = AverageRecord { window: stage.window };
             Record { kind: AverageRecord::KIND, body: record.as_bytes().to_vec() }
+        }
+        Stage::Normalize(Normalize(patches)) => {
+            let gain = f64::from(Normalize::LEVELS) * patches.normalized_step() * 65536.0;
+            let floor = patches.contrast.unwrap_or_default().floor;
+            let record =
+                NormalizeRecord { window: patches.window, floor, gain: gain.round() as u32 };
+            Record { kind: NormalizeRecord::KIND, body: record.as_bytes().to_vec() }
+        }
+        Stage::Signed(_) => Record { kind: SignedRecord::KIND, body: Vec::new() },
+        Stage::Collect(stage) => {
+            let (total, grids) = (stage.total.unwrap_or(0), stage.grids.len() as u32);
+            let record = CollectRecord { is_mean: stage.is_mean.into(), total, grids };
+            Record {
+                kind: CollectRecord::KIND,
+                body: [record.as_bytes(), stage.grids.as_bytes()].concat(),
+            }
         }
         Stage::Linear(stage) => linear(stage),
         Stage::Svm(_) => {
@@ -70,6 +93,56 @@ fn conv(conv: &Conv) -> Record {
     let matrix =
         Matrix::new(&conv.affine, inputs, &conv.ranges.iter().map(ranged).collect::<Vec<_>>());
     Record { kind: ConvRecord::KIND, body: matrix.body(record.as_bytes(), &table) }
+}
+
+fn factor(conv: &Conv, Coding { passes, step }: Coding) -> Record {
+    let (levels, table) = activation(conv.curve);
+    let Affine { weights, centre, bias } = &conv.affine;
+    let (filters, input) = (bias.len(), conv.patches.input);
+    let limit = f64::from(FactorRecord::limit(filters as u32));
+    // The weights' unit leaves them room past their range, and divides the threshold if it can.
+    let threshold = -f64::from(bias[0]);
+    let finest = (WEIGHT_HEADROOM * f64::from(simd::largest(&conv.ranges))).max(threshold) / limit;
+    let unit = if threshold >= finest { threshold / (threshold / finest).floor() } else { finest };
+
+    let plain =
+        Affine { weights: weights.clone(), centre: centre * 0.0, bias: Array1::zeros(filters) };
+    let mut analysis =
+        Matrix::new(&plain, Inputs::BYTES, &vec![Levels { step: unit, zero: 0.0 }; filters]);
+    analysis.rescales.resize(filters.next_multiple_of(2), Rescale { bias: 0, multiplier: 0 });
+    let tap = f64::from(simd::largest(flat(weights))) / 127.0;
+    let round = |column: ArrayView1<f32>| {
+        column.iter().map(|&value| (f64::from(value) / tap).round() as i8).collect()
+    };
+    let synthesis = pack(&weights.columns().into_iter().map(round).collect::<Vec<_>>());
+    let peak_unit = unit / f64::from(1 << FactorRecord::PEAK_SHIFT);
+    let outputs = conv.ranges.iter().map(|&range| {
+        rescale(
+            0.0,
+            limit * unit / peak_unit,
+            peak_unit / (levels.step * f64::from(range)),
+            levels.zero,
+        )
+    });
+    let mut zeros = Vec::from_iter(
+        centre.iter().take(input.channels as usize).map(|zero| (255.0 * zero).round() as u8),
+    );
+    zeros.resize(zeros.len().next_multiple_of(4), 0);
+
+    let record = FactorRecord {
+        filters: filters as u32,
+        signs: conv.signs() as u32,
+        window: conv.patches.window,
+        pooling: conv.pooling,
+        passes,
+        threshold: (threshold / unit).round() as u32,
+        reconstruction: rescale(0.0, 0.0, 255.0 * f64::from(step) * tap * unit, 0.0),
+        table_bytes: table.len() as u32,
+    };
+    let outputs: Vec<Rescale> = outputs.collect();
+    let start = [record.as_bytes(), &zeros, analysis.rescales.as_bytes(), outputs.as_bytes()];
+    let end = [&table, analysis.quads.as_bytes(), synthesis.as_bytes()];
+    Record { kind: FactorRecord::KIND, body: [start.concat(), end.concat()].concat() }
 }
 
 fn linear(Dense { affine, .. }: &Dense) -> Record {

@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use crate::data::{Sizing, Target};
+use crate::features::Features;
 use crate::layers::{Settings, patch_rbm, rbm};
 use crate::{BUNDLE, Error, Result, files};
 
@@ -25,6 +26,8 @@ pub struct Recipe {
     pub pad: bool,
     /// The layers, bottom first.
     pub layers: Vec<Settings>,
+    /// The features, if they are not the last layer's output as it is.
+    pub features: Option<Features>,
 }
 
 /// A height and a width, written as `6` or `[5, 7]`.
@@ -55,7 +58,7 @@ impl Recipe {
     pub fn default_for(input: Shape) -> Self {
         let patches = patch_rbm::PatchRbm::default_for(input).map(Settings::PatchRbm);
         let layer = patches.unwrap_or_else(|| Settings::Rbm(rbm::Rbm::for_few_values()));
-        Self { tile: None, size: None, pad: false, layers: vec![layer] }
+        Self { tile: None, size: None, pad: false, layers: vec![layer], features: None }
     }
 
     /// The size that training brings images to, unless the user gives one.
@@ -108,7 +111,8 @@ impl Recipe {
 
     // Serde's tagged enums forget where a key was, so `kind` is dispatched on by hand.
     fn parse_toml(text: &str) -> Result<Self, Fault> {
-        let mut recipe = Self { tile: None, size: None, pad: false, layers: Vec::new() };
+        let mut recipe =
+            Self { tile: None, size: None, pad: false, layers: Vec::new(), features: None };
         for (key, value) in DeTable::parse(text)?.into_inner() {
             let fault = |problem: String| Fault { offset: key.span().start, problem };
             match (key.get_ref().as_ref(), value.get_ref()) {
@@ -119,6 +123,9 @@ impl Recipe {
                     recipe.tile = Some(Size::deserialize(ValueDeserializer::from(value))?)
                 }
                 ("pad", _) => recipe.pad = bool::deserialize(ValueDeserializer::from(value))?,
+                ("features", _) => {
+                    recipe.features = Some(Features::deserialize(ValueDeserializer::from(value))?)
+                }
                 ("layer", DeValue::Array(layers)) => {
                     recipe.layers =
                         layers.iter().cloned().map(parse_layer).collect::<Result<_, _>>()?;
@@ -126,7 +133,7 @@ impl Recipe {
                 ("layer", _) => return Err(fault("start each layer with [[layer]]".into())),
                 (key, _) => {
                     return Err(fault(format!(
-                        "unknown key `{key}`, expected `tile`, `size`, `pad` or [[layer]]"
+                        "unknown key `{key}`, expected `tile`, `size`, `pad`, [[layer]] or [features]"
                     )));
                 }
             }

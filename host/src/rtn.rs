@@ -148,7 +148,8 @@ impl Rtn {
                     let mut layer = 0;
                     self.model().trace(math::flat(&pixels), &mut scratch, &mut |output| {
                         if layer == wanted {
-                            math::flat_mut(&mut features).copy_from_slice(output);
+                            math::flat_mut(&mut features)
+                                .copy_from_slice(&output[..shape.values()]);
                         }
                         layer += 1;
                     })?;

@@ -25,6 +25,11 @@ impl Tensors {
         self.0.contains_key(name)
     }
 
+    /// The length of the first axis of the array of this name, or 0 if there is none.
+    pub fn rows(&self, name: &str) -> usize {
+        self.0.get(name).and_then(|array| array.shape().first().copied()).unwrap_or(0)
+    }
+
     /// The array of this name, which must have this shape.
     pub fn get<S: IntoDimension>(
         &self,

@@ -27,9 +27,10 @@ pub fn normalize<const LANES: usize>(
     // One array a field, so that a workstation's lanes make vectors.
     let [mut multipliers, mut offsets, mut shifts, mut levels] = [[0; LANES]; 4];
     for lane in 0..LANES {
-        let gain = Gain::new(sums[lane], squares[lane], depth, record);
+        let gain = Gain::new(sums[lane], squares[lane], depth, record.contrast_floor);
         (multipliers[lane], offsets[lane]) = (gain.multiplier, gain.offset);
-        (shifts[lane], levels[lane]) = (gain.shift as i32, gain.brightness);
+        shifts[lane] = gain.shift as i32;
+        levels[lane] = ((gain.mean_256 - (1 << 15)) * record.brightness as i32 + (1 << 15)) >> 16;
     }
     for step in columns.iter_mut() {
         for lane in 0..LANES {
@@ -56,25 +57,25 @@ fn clear_padding<const LANES: usize>(columns: &mut [[Pair; LANES]], depth: u32) 
     }
 }
 
-/// One patch's normalization as a multiplication, a shift and two additions.
-struct Gain {
+/// One patch's normalization as a multiplication, an addition and a shift.
+pub struct Gain {
     multiplier: i32,
     offset: i32,
     shift: u32,
-    brightness: i32,
+    mean_256: i32,
 }
 
 impl Gain {
     /// With at most `MAX_PATCH` pixels, no step here overflows.
     #[inline(always)]
-    fn new(sum: u32, squares: u32, depth: u32, record: &ConvRecord) -> Self {
+    pub fn new(sum: u32, squares: u32, depth: u32, floor: u32) -> Self {
         let mean_256 = (sum << 8) / depth;
         let mean = mean_256 >> 8;
         let rest = sum - mean * depth;
         let energy = squares - mean * (sum + rest) - rest * rest / depth;
 
         // Moving the leading bit to the top gives every root 16 significant bits.
-        let energy = energy.saturating_add(record.contrast_floor);
+        let energy = energy.saturating_add(floor);
         let doublings = energy.leading_zeros() / 2;
         let inverse = ((1 << 29) / (energy << (2 * doublings)).isqrt()) as i32;
         let shift = 29 + 8 - CONTRAST_LENGTH.ilog2() - doublings;
@@ -82,8 +83,13 @@ impl Gain {
             multiplier: inverse << 8,
             offset: (1 << (shift - 1)) - mean_256 as i32 * inverse,
             shift,
-            brightness: ((mean_256 as i32 - (1 << 15)) * record.brightness as i32 + (1 << 15))
-                >> 16,
+            mean_256: mean_256 as i32,
         }
+    }
+
+    /// A byte of the patch, normalized.
+    #[inline(always)]
+    pub fn apply(&self, byte: u8) -> i32 {
+        (i32::from(byte) * self.multiplier + self.offset) >> self.shift
     }
 }

@@ -3,6 +3,8 @@
 //! `docs/format.md` specifies the file and the arithmetic. Every record is little-endian, and a
 //! multiple of 4 bytes long.
 
+use core::ops::Range;
+
 use crc::{CRC_32_ISO_HDLC, Crc};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -145,6 +147,115 @@ pub struct LinearRecord {
 impl LinearRecord {
     /// This record's [`LayerHeader::kind`].
     pub const KIND: u32 = 4;
+}
+
+/// Local contrast normalization of a whole map, to bytes with their zero at 128. Nothing follows.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct NormalizeRecord {
+    /// The neighbourhood of a pixel, moved as far as it takes to lie inside the map. Its stride is 1.
+    pub window: Window,
+    /// What is added to a neighbourhood's sum of squares. At least 1.
+    pub floor: u32,
+    /// The levels, in units of 2⁻¹⁶, that 1 of a [`CONTRAST_LENGTH`] becomes.
+    pub gain: u32,
+}
+
+impl NormalizeRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 5;
+    /// The largest gain.
+    pub const MAX_GAIN: u32 = 1 << 19;
+}
+
+/// Factor coding with max-pooling. These follow: the byte that stands for zero in each input channel,
+/// a [`Rescale`] a filter (padded to an even count) from its correlation to its weight's change, a
+/// [`Rescale`] an output channel, the table if any, the filters, and the filters transposed.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct FactorRecord {
+    /// The number of filters.
+    pub filters: u32,
+    /// As in [`ConvRecord`].
+    pub signs: u32,
+    /// The filters' size. The stride is 1.
+    pub window: Window,
+    /// The blocks of positions of which the largest weight is kept.
+    pub pooling: Pooling,
+    /// How often the weights are updated.
+    pub passes: u32,
+    /// How far each update shrinks a weight. At most [`Self::limit`].
+    pub threshold: u32,
+    /// From the sum of all filters times their weights to the input's levels.
+    pub reconstruction: Rescale,
+    /// As in [`DenseRecord`].
+    pub table_bytes: u32,
+}
+
+impl FactorRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 6;
+    /// The most passes.
+    pub const MAX_PASSES: u32 = 1000;
+    /// A pooled weight is shifted up by this much before it is rescaled.
+    pub const PEAK_SHIFT: u32 = 8;
+
+    /// The largest magnitude of a weight: that at which a tile's sum is no larger than with bytes.
+    pub fn limit(filters: u32) -> i32 {
+        255 * 256 / filters.clamp(2, 256) as i32
+    }
+}
+
+/// Joins each two channels, a filter's positive and negative part, into one with its zero at 128.
+/// The record is empty.
+#[derive(Clone, Copy, Debug)]
+pub struct SignedRecord;
+
+impl SignedRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 7;
+}
+
+/// Sets aside a value for each region and channel of a map. The [`Grid`]s follow.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct CollectRecord {
+    /// 1 for each region's mean, 0 for its maximum.
+    pub is_mean: u32,
+    /// 0 to pass the map on. In a model's last such record, the bytes that all of them collect,
+    /// which the next layer takes.
+    pub total: u32,
+    /// The number of grids.
+    pub grids: u32,
+}
+
+impl CollectRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 8;
+}
+
+/// A division of a map into regions.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Grid {
+    /// Regions down.
+    pub rows: u32,
+    /// Regions across.
+    pub columns: u32,
+}
+
+impl Grid {
+    /// The rows and columns of each region. A pixel that two regions share counts in both.
+    pub fn regions(self, map: Shape) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        let span = |index: u32, count: u32, side: u32| {
+            let [index, count, side] = [index, count, side].map(u64::from);
+            (index * side / count) as usize..((index + 1) * side).div_ceil(count) as usize
+        };
+        (0..self.rows * self.columns).map(move |region| {
+            let (row, column) = (region / self.columns, region % self.columns);
+            (span(row, self.rows, map.height), span(column, self.columns, map.width))
+        })
+    }
 }
 
 /// The step from one channel's sum of products to its output.

@@ -1,7 +1,8 @@
 //! Checking a file once, and running its layers in one buffer.
 //!
 //! Outputs go to the two ends of the scratch buffer in turn, and a layer works in the gap between
-//! its input and its output. The first layer reads the caller's image where it is.
+//! its input and its output. The first layer reads the caller's image where it is. Features that
+//! are collected from several layers have a part of their own, at the start.
 
 use core::mem::offset_of;
 
@@ -22,6 +23,8 @@ pub struct Model<'a> {
     header: &'a Header,
     names: &'a str,
     pattern: &'a [u8],
+    /// The bytes of features that are collected from the layers.
+    collected: usize,
     /// Each layer's record, from its [`LayerHeader`] on.
     records: heapless::Vec<&'a [u8], MAX_LAYERS>,
 }
@@ -31,12 +34,14 @@ pub struct Model<'a> {
 pub struct LayerInfo<'a> {
     /// [`LayerHeader::origin`], without its padding.
     pub origin: &'a str,
-    /// `dense`, `conv`, `average` or `linear`.
+    /// The record's name in `docs/format.md`, such as `dense` or `conv`.
     pub kind: &'static str,
-    /// The shape of the layer's output.
+    /// The shape of what the next layer takes.
     pub output: Shape,
     /// Multiply-accumulates for one image.
     pub macs: u64,
+    /// The number of filters, or 0 if the layer is no convolution.
+    pub filters: u32,
     /// The length of the layer's record.
     pub flash_bytes: usize,
 }
@@ -78,7 +83,7 @@ impl<'a> Model<'a> {
         let mut rest = Reader(file);
         let mut model = Self::parse_preamble(&mut rest).ok_or(Error::BadHeader)?;
         let mut shape = model.input();
-        let mut classes = 0;
+        let (mut classes, mut is_joined, mut is_held) = (0, false, false);
         while !rest.0.is_empty() {
             let index = model.records.len() as u8;
             let bad = Error::BadLayer { index };
@@ -90,15 +95,23 @@ impl<'a> Model<'a> {
             let plan = AnyLayer::parse(kind, body, shape).ok_or(bad)?.plan(LANES);
             match plan.placement {
                 _ if classes > 0 => return Err(bad),
-                Placement::InPlace if index == 0 => return Err(bad),
+                Placement::InPlace if !is_held => return Err(bad),
+                Placement::Collected { bytes, is_last } => {
+                    model.collected += bytes;
+                    if is_joined || is_last && model.collected != plan.output.values() {
+                        return Err(bad);
+                    }
+                    (is_joined, is_held) = (is_last, is_held && !is_last);
+                }
                 Placement::Scores { .. } => classes = plan.output.values(),
-                _ => {}
+                _ => is_held = true,
             }
             shape = plan.output;
             let record = start.get(..start.len() - rest.0.len()).ok_or(bad)?;
             model.records.push(record).map_err(|_| Error::TooManyLayers)?;
         }
-        if model.records.is_empty() || model.class_names().count() != classes {
+        let is_whole = !model.records.is_empty() && is_joined == (model.collected > 0);
+        if !is_whole || model.class_names().count() != classes {
             return Err(Error::BadHeader);
         }
         Ok(model)
@@ -109,7 +122,13 @@ impl<'a> Model<'a> {
         let names = str::from_utf8(file.padded(header.names_bytes)?).ok()?;
         let pattern = file.padded(header.pattern_bytes)?;
         let is_valid = header.input.is_valid() && !pattern.is_empty();
-        is_valid.then_some(Self { header, names, pattern, records: heapless::Vec::new() })
+        is_valid.then_some(Self {
+            header,
+            names,
+            pattern,
+            collected: 0,
+            records: heapless::Vec::new(),
+        })
     }
 
     /// The file's header.
@@ -161,6 +180,7 @@ impl<'a> Model<'a> {
             kind: plan.name,
             output: plan.output,
             macs: plan.macs,
+            filters: plan.filters,
             flash_bytes: record.len(),
         })
     }
@@ -228,11 +248,15 @@ impl<'a> Model<'a> {
         let (mut held, mut most) = (0, 0);
         for (_, plan) in self.walk(lanes) {
             let output = plan.output_bytes().next_multiple_of(4);
-            let beside = if matches!(plan.placement, Placement::InPlace) { 0 } else { output };
+            let (beside, left) = match plan.placement {
+                Placement::InPlace => (0, output),
+                Placement::Collected { is_last, .. } => (0, if is_last { 0 } else { held }),
+                _ => (output, output),
+            };
             most = most.max(held + beside + plan.work_bytes);
-            held = output;
+            held = left;
         }
-        most + ALIGNMENT_SLACK
+        self.collected.next_multiple_of(4) + most + ALIGNMENT_SLACK
     }
 
     fn run_layers<'s, const L: usize>(
@@ -244,32 +268,59 @@ impl<'a> Model<'a> {
     ) -> Option<Output<'s>> {
         let skip = scratch.as_ptr().addr().wrapping_neg() % 4;
         let length = (scratch.len() - ALIGNMENT_SLACK) / 4 * 4;
-        let scratch = scratch.get_mut(skip..skip + length)?;
+        let (features, scratch) =
+            take_end(scratch.get_mut(skip..skip + length)?, self.collected, false)?;
 
         // The last output: it starts at the low end, or ends within 3 bytes of the high end.
         let (mut held, mut is_high) = (0usize, true);
-        let mut logit_step = None;
+        let (mut values, mut collected) = (pixels.len(), 0);
+        let (mut logit_step, mut error) = (None, None);
         for (layer, plan) in self.walk(L) {
-            let (input, free) = take_end(scratch, held, is_high)?;
-            if let Placement::InPlace = plan.placement {
-                layer.run(tile, Buffers { input: &[], output: &mut *input, work: free })?;
-                if is_high {
-                    let gap = held.next_multiple_of(4) - plan.output_bytes().next_multiple_of(4);
-                    input.copy_within(..plan.output_bytes(), gap);
-                }
+            let (map, free) = take_end(scratch, held, is_high)?;
+            let bytes = plan.output_bytes();
+            let (earlier, later) = features.split_at_mut_checked(collected)?;
+            let buffers = if let Placement::InPlace = plan.placement {
+                Buffers { input: &[], output: map, work: free }
             } else {
-                is_high = !is_high;
-                let (output, work) = take_end(free, plan.output_bytes(), is_high)?;
-                let input = if held == 0 { pixels } else { input };
-                layer.run(tile, Buffers { input, output, work })?;
+                let is_joined = collected > 0 && later.is_empty();
+                let outside = if is_joined { earlier } else { pixels };
+                let input = if held == 0 { outside } else { map.get(..values)? };
+                let (output, work) = match plan.placement {
+                    Placement::Collected { .. } => (later.get_mut(..bytes)?, free),
+                    _ => take_end(free, bytes, !is_high)?,
+                };
+                Buffers { input, output, work }
+            };
+            layer.run(tile, buffers)?;
+
+            values = plan.output.values();
+            match plan.placement {
+                Placement::Collected { is_last, .. } => {
+                    observe(features.get(if is_last { 0 } else { collected }..collected + bytes)?);
+                    collected += bytes;
+                    held = if is_last { 0 } else { held };
+                    continue;
+                }
+                Placement::InPlace if is_high => {
+                    let gap = held.next_multiple_of(4) - bytes.next_multiple_of(4);
+                    take_end(scratch, held.next_multiple_of(4), true)?.0.copy_within(..bytes, gap);
+                }
+                Placement::InPlace => {}
+                _ => is_high = !is_high,
             }
-            held = plan.output_bytes();
-            observe(take_end(scratch, held, is_high)?.0);
-            if let Placement::Scores { logit_step: step } = plan.placement {
-                logit_step = Some(step);
+            held = bytes;
+            let output = &*take_end(scratch, held, is_high)?.0;
+            observe(output);
+            match plan.placement {
+                Placement::Scores { logit_step: step } => {
+                    (logit_step, values) = (Some(step), bytes)
+                }
+                Placement::WithError => error = error.or(output.last_chunk().copied()),
+                _ => {}
             }
         }
-        Output::new(take_end(scratch, held, is_high)?.0, logit_step)
+        let output = if held == 0 { features } else { take_end(scratch, held, is_high)?.0 };
+        Output::new(output.get(..values)?, logit_step, error.map(u32::from_le_bytes))
     }
 }
 

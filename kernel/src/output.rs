@@ -7,20 +7,31 @@ pub struct Output<'a> {
     bytes: &'a [u8],
     scores: &'a [i32],
     logit_step: f32,
+    error: Option<u32>,
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn new(bytes: &'a [u8], logit_step: Option<f32>) -> Option<Self> {
+    pub(crate) fn new(
+        bytes: &'a [u8],
+        logit_step: Option<f32>,
+        error: Option<u32>,
+    ) -> Option<Self> {
         let scores = match logit_step {
             Some(_) => <[i32]>::ref_from_bytes(bytes).ok()?,
             None => &[],
         };
-        Some(Self { bytes, scores, logit_step: logit_step.unwrap_or(0.0) })
+        Some(Self { bytes, scores, logit_step: logit_step.unwrap_or(0.0), error })
     }
 
     /// The last layer's output. Without a head these are the features, with 255 standing for 1.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
+    }
+
+    /// The mean squared difference between the input of the lowest `factor` layer and its
+    /// reconstruction, in 256ths of a squared level. `None` if there is no such layer.
+    pub fn reconstruction_error(&self) -> Option<u32> {
+        self.error
     }
 
     /// One score a class; higher is likelier. Empty without a head.

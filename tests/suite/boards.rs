@@ -10,7 +10,7 @@ use retinula::verify::{self, BOARDS, Board, Firmware, Target};
 use serialport::{SerialPort, TTYPort};
 
 use crate::kernel::resealed;
-use crate::random_models::{Builder, edge_models, hard_images, random_model};
+use crate::random_models::{Builder, edge_models, hard_images, random_factor_model, random_model};
 use crate::reference;
 use crate::support::{Folder, assert_mentions, noise, repository};
 
@@ -38,7 +38,9 @@ fn folder() -> Folder {
 
 /// The host's own outputs are compared with the reference on the same models and images.
 fn assert_board_matches_host(name: &str) {
-    for rtn in (0..30).map(random_model).chain(edge_models()) {
+    for rtn in
+        (0..30).map(random_model).chain((0..16).map(random_factor_model)).chain(edge_models())
+    {
         let target = Target::Emulated { board: board(name), image: None };
         let report = verify::verify(&rtn, &hard_images(rtn.model().input()), target, None).unwrap();
         assert_eq!((report.images, report.mismatches, &*report.board), (8, 0, name));

@@ -7,7 +7,7 @@ use retinula::infer::AnyModel;
 use retinula::network::{Affine, Dense, Network, Stage};
 use retinula::{Shape, fit};
 
-use crate::support::{Folder, SMALL, figures, fitted, input, noise, trained};
+use crate::support::{CFA, Folder, SMALL, figures, fitted, input, noise, trained};
 
 /// The mean and the largest difference between float and integer features, in bytes.
 fn feature_error(network: &Network, images: &Images) -> (f32, f32) {
@@ -39,6 +39,17 @@ fn integer_features_stay_close_to_float_ones_for_every_kind_of_layer() {
         (format!("{SMALL}contrast = false\nactivation = 'relu'"), 0.5, 4.0),
         (format!("{SMALL}activation = 'logistic'\nsize = [3, 6]\nstride = 2"), 0.5, 6.0),
         (format!("{SMALL}activation = 'relu'\n{SMALL}size = 3"), 1.5, 25.0),
+        (CFA.to_owned(), 1.0, 30.0),
+        (format!("{CFA}activation = 'relu'\ncontrast = false\npasses = 10"), 1.0, 8.0),
+        (format!("{CFA}passes = 3\naverage = 3"), 1.0, 12.0),
+        (
+            format!(
+                "{CFA}activation = 'relu'\n{CFA}size = 2\n[features]\ngrids = [1, 2]\npooling = 'mean'"
+            ),
+            1.0,
+            12.0,
+        ),
+        (format!("{CFA}activation = 'largest'\nreconstruct = true"), 1.0, 255.0),
         (rbm.to_owned(), 0.5, 4.0),
         (format!("{rbm}visible = 'gaussian'\n{rbm}"), 1.0, 12.0),
         (format!("{rbm}visible = 'gaussian'\nwhiten = true"), 1.0, 8.0),

@@ -6,7 +6,7 @@ use retinula::rtn::{Aligned, Rtn};
 use retinula_kernel::protocol::{self, MAX_FRAME, Receiver, Request};
 use retinula_kernel::{Error, Model, resize};
 
-use crate::random_models::{Builder, edge_models, hard_images, random_model};
+use crate::random_models::{Builder, edge_models, hard_images, random_factor_model, random_model};
 use crate::reference;
 use crate::support::{noise, stream};
 
@@ -22,7 +22,14 @@ fn assert_matches_reference(rtn: &Rtn) {
             let (mut scratch, mut found) = (vec![0xAA; image % 4 + length], Vec::new());
             let output = model
                 .trace(pixels, &mut scratch[image % 4..], &mut |bytes| found.push(bytes.to_vec()));
-            assert_eq!(output.unwrap().bytes(), expected.last().unwrap());
+            let (output, kinds) = (output.unwrap(), || model.layers().map(|layer| layer.kind));
+            let error_bytes = if kinds().last() == Some("factor") { 4 } else { 0 };
+            let last = expected.last().unwrap();
+            assert_eq!(output.bytes(), &last[..last.len() - error_bytes]);
+            let error = kinds()
+                .position(|kind| kind == "factor")
+                .map(|layer| *expected[layer].last_chunk().unwrap());
+            assert_eq!(output.reconstruction_error(), error.map(u32::from_le_bytes));
             assert_eq!(found, expected, "image {image}, {:?}", model.layers().collect::<Vec<_>>());
         }
     }
@@ -30,18 +37,20 @@ fn assert_matches_reference(rtn: &Rtn) {
 
 #[test]
 fn random_models_match_the_reference_in_scratch_at_any_address() {
-    (0..400).map(random_model).chain(edge_models()).for_each(|rtn| assert_matches_reference(&rtn));
+    let models = (0..400).map(random_model).chain((0..300).map(random_factor_model));
+    models.chain(edge_models()).for_each(|rtn| assert_matches_reference(&rtn));
 }
 
 #[test]
 fn random_models_give_varied_outputs_so_that_the_comparison_means_something() {
-    let is_varied = |seed: &u64| {
-        let rtn = random_model(*seed);
+    let is_varied = |rtn: &Rtn| {
         let images = hard_images(rtn.model().input()).bytes;
         let [a, b] = [5, 6].map(|image| rtn.trace(images.row(image).as_slice().unwrap()).unwrap());
         a.last() != b.last()
     };
-    assert!((0..100).filter(is_varied).count() >= 60);
+    for model in [random_model, random_factor_model] {
+        assert!((0..100).map(model).filter(is_varied).count() >= 60);
+    }
 }
 
 #[test]
@@ -74,6 +83,21 @@ fn sixteen_layers_work_and_seventeen_are_refused() {
         |count| (0..count).fold(Builder::new(Shape::new(1, 9, 1), 0), |model, _| model.dense(9));
     assert_matches_reference(&stack(16).build());
     assert!(matches!(stack(17).try_build(), Err(retinula::Error::Kernel(Error::TooManyLayers))));
+}
+
+#[test]
+fn collected_features_must_be_joined_once_and_only_a_map_is_changed_in_place() {
+    let model = || Builder::new(Shape::new(4, 4, 2), 0);
+    let grid = &[[2, 2]];
+    assert_matches_reference(&model().collect(grid, false).collect(grid, true).dense(3).build());
+    let faults = [
+        model().collect(grid, false).dense(3),
+        model().collect(grid, true).collect(grid, true),
+        model().collect(grid, true).signed(),
+        model().collect(grid, false).signed().collect(grid, true),
+        model().dense(3).signed(),
+    ];
+    assert!(faults.into_iter().all(|model| model.try_build().is_err()));
 }
 
 #[test]
@@ -132,7 +156,7 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
 #[test]
 fn a_damaged_file_with_a_valid_checksum_is_refused_or_runs() {
     let (mut stream, mut opened) = (stream(0), 0);
-    for rtn in (0..60).map(random_model) {
+    for rtn in (0..60).map(random_model).chain((0..40).map(random_factor_model)) {
         let mut starts = vec![
             rtn.bytes().len() - rtn.model().layers().map(|layer| layer.flash_bytes).sum::<usize>(),
         ];

@@ -8,6 +8,7 @@ use retinula::data::Images;
 use retinula::export::assemble;
 use retinula::quantize::{Record, pack};
 use retinula::rtn::Rtn;
+use retinula_kernel::format::Quad;
 use zerocopy::IntoBytes;
 
 use crate::support::{Stream, input, noise, stream};
@@ -19,6 +20,7 @@ pub struct Builder {
     shape: Shape,
     records: Vec<Record>,
     classes: Vec<String>,
+    collected: u32,
     /// Whether rows are all 127, all -127, or a mix of the two.
     pub extreme: bool,
 }
@@ -31,6 +33,7 @@ impl Builder {
             shape: input,
             records: vec![],
             classes: vec![],
+            collected: 0,
             extreme: seed % 4 == 3,
         }
     }
@@ -85,6 +88,87 @@ impl Builder {
         Self { shape: Shape::new(rows, columns, self.shape.channels), ..self }
     }
 
+    pub fn normalize(mut self, [height, width]: [u32; 2], floor: u32) -> Self {
+        let gain = if self.extreme { 1 << 19 } else { self.stream.random_range(1000..20_000) };
+        self.records
+            .push(Record { kind: 5, body: [height, width, 1, floor, gain].as_bytes().to_vec() });
+        self
+    }
+
+    pub fn factor(
+        mut self,
+        filters: u32,
+        signs: u32,
+        [height, width]: [u32; 2],
+        pool: [u32; 2],
+        passes: u32,
+    ) -> Self {
+        let (table, depth) = (self.table(), height * width * self.shape.channels);
+        let (analysis, synthesis) =
+            (self.weights(filters, depth as usize), self.weights(depth, filters as usize));
+        // Weights reach a third of their limit, or all of it, and reconstructions some dozens of levels.
+        let limit = f64::from(65_280 / filters.clamp(2, 256));
+        let unit = f64::from(1 << 28);
+        let step = (limit / 20_000.0 / f64::from(depth).sqrt() * unit) as i32;
+        let back = (unit / limit / f64::from(filters * height * width).sqrt()) as u32;
+        let threshold = self.stream.random_range(0..limit as u32 / 8);
+        let words = [
+            filters,
+            signs,
+            height,
+            width,
+            1,
+            pool[0],
+            pool[1],
+            passes,
+            threshold,
+            0,
+            back,
+            table.len() as u32,
+        ];
+        let zeros: Vec<u8> =
+            (0..self.shape.channels.next_multiple_of(4)).map(|_| self.stream.random()).collect();
+        let mut rescales = |count: u32, scale: i32| {
+            Vec::from_iter((0..count).map(|_| {
+                [self.stream.random_range(-999..999), self.stream.random_range(scale / 2..scale)]
+            }))
+        };
+        let scales = [
+            rescales(filters.next_multiple_of(2), step),
+            rescales(filters * signs, (unit / limit) as i32),
+        ]
+        .concat();
+        let body = [
+            words.as_bytes(),
+            &zeros,
+            scales.as_bytes(),
+            &table,
+            analysis.as_bytes(),
+            synthesis.as_bytes(),
+        ]
+        .concat();
+        self.records.push(Record { kind: 6, body });
+        let (rows, columns) = (self.shape.height - height + 1, self.shape.width - width + 1);
+        Self { shape: Shape::new(rows / pool[0], columns / pool[1], filters * signs), ..self }
+    }
+
+    pub fn signed(mut self) -> Self {
+        self.records.push(Record { kind: 7, body: vec![] });
+        Self { shape: Shape { channels: self.shape.channels / 2, ..self.shape }, ..self }
+    }
+
+    pub fn collect(mut self, grids: &[[u32; 2]], is_last: bool) -> Self {
+        self.collected +=
+            grids.iter().map(|[rows, columns]| rows * columns * self.shape.channels).sum::<u32>();
+        let words = [
+            self.stream.random_range(0..=1),
+            self.collected * u32::from(is_last),
+            grids.len() as u32,
+        ];
+        self.records.push(Record { kind: 8, body: [words.as_bytes(), grids.as_bytes()].concat() });
+        Self { shape: if is_last { Shape::new(1, 1, self.collected) } else { self.shape }, ..self }
+    }
+
     pub fn linear(mut self, classes: u32) -> Self {
         self.push(4, &[classes, 0.01f32.to_bits()], [classes, 1], &[], self.shape.values());
         Self { classes: (0..classes).map(|class| format!("class {class}")).collect(), ..self }
@@ -106,6 +190,17 @@ impl Builder {
         (0..if self.stream.random() { 1024 } else { 0 }).map(|_| self.stream.random()).collect()
     }
 
+    fn weights(&mut self, rows: u32, depth: usize) -> Vec<Quad> {
+        let (stream, extreme) = (&mut self.stream, self.extreme);
+        let mut weight = |row: u32| match (extreme, row % 5) {
+            (false, _) => stream.random_range(-127..=127),
+            (true, 0 | 1) => 127,
+            (true, 2 | 3) => -127,
+            (true, _) => *[-127, 127].choose(stream).unwrap(),
+        };
+        pack(&Vec::from_iter((0..rows).map(|row| (0..depth).map(|_| weight(row)).collect())))
+    }
+
     fn push(
         &mut self,
         kind: u32,
@@ -114,15 +209,8 @@ impl Builder {
         table: &[u8],
         depth: usize,
     ) {
+        let weights = self.weights(rows, depth);
         let (stream, extreme) = (&mut self.stream, self.extreme);
-        let mut weight = |row: u32| match (extreme, row % 5) {
-            (false, _) => stream.random_range(-127..=127),
-            (true, 0 | 1) => 127,
-            (true, 2 | 3) => -127,
-            (true, _) => *[-127, 127].choose(stream).unwrap(),
-        };
-        let weights: Vec<Vec<i8>> =
-            (0..rows).map(|row| (0..depth).map(|_| weight(row)).collect()).collect();
         // Typical sums land on a few hundred levels, so that clamping hides little.
         let typical =
             if extreme { 32_000.0 * depth as f64 } else { 20_000.0 * (depth as f64).sqrt() };
@@ -134,8 +222,7 @@ impl Builder {
         };
         let rescales: Vec<[i32; 2]> =
             (0..rows * signs).map(rescale).map(|pair| pair.map(|value| value as i32)).collect();
-        let body =
-            [words.as_bytes(), rescales.as_bytes(), table, pack(&weights).as_bytes()].concat();
+        let body = [words.as_bytes(), rescales.as_bytes(), table, weights.as_bytes()].concat();
         self.records.push(Record { kind, body });
     }
 
@@ -171,6 +258,42 @@ pub fn random_model(seed: u64) -> Rtn {
     if stream.random() { model.linear(stream.random_range(1..=11)).build() } else { model.build() }
 }
 
+/// Up to three layers of factor coding, with all that can come before, between and after them.
+pub fn random_factor_model(seed: u64) -> Rtn {
+    let mut stream = stream(!seed);
+    let channels = *[1, 1, 2, 3].choose(&mut stream).unwrap();
+    let mut model = Builder::new(
+        Shape::new(stream.random_range(1..=11), stream.random_range(1..=13), channels),
+        seed,
+    );
+    let (layers, collects) = (stream.random_range(1..=3), stream.random::<bool>());
+    for layer in 1..=layers {
+        let Shape { height, width, .. } = model.shape;
+        if stream.random() {
+            let window = [model.up_to(height), model.up_to(width)];
+            model = model.normalize(window, *[1, 300, 90_000].choose(&mut stream).unwrap());
+        }
+        let size = [model.up_to(height.min(5)), model.up_to(width.min(5))];
+        let pool =
+            [model.up_to((height - size[0] + 1).min(2)), model.up_to((width - size[1] + 1).min(3))];
+        let [filters, signs, passes] = [9, 2, 4].map(|most| model.up_to(most));
+        model = model.factor(filters, signs, size, pool, passes);
+        if signs == 2 && stream.random() {
+            model = model.signed();
+        }
+        if stream.random_bool(0.3) {
+            let size = model.up_to(model.shape.width);
+            model = model.average([1, size, 1]);
+        }
+        if collects && (layer == layers || stream.random()) {
+            let grids =
+                Vec::from_iter((0..model.up_to(3)).map(|_| [model.up_to(3), model.up_to(4)]));
+            model = model.collect(&grids, layer == layers);
+        }
+    }
+    if stream.random() { model.linear(3).build() } else { model.build() }
+}
+
 /// Black, white, a checkerboard, a ramp, one white pixel, and noise.
 pub fn hard_images(shape: Shape) -> Images {
     let noise = noise(3, shape, 0).bytes;
@@ -192,10 +315,15 @@ pub fn hard_images(shape: Shape) -> Images {
 /// One layer for each length around the tiles' unrolling and their 256-input parts.
 pub fn edge_models() -> impl Iterator<Item = Rtn> {
     let depths = [1, 2, 3, 7, 8, 9, 14, 16, 18, 63, 64, 65, 255, 256, 257, 514];
-    depths.into_iter().map(|depth| {
+    let factors = [1, 2, 255, 256, 257].map(|filters| {
+        Builder::new(Shape::new(1, 5, 1), 3).factor(filters, 1, [1, 2], [1, 2], 2).build()
+    });
+    let deep = Builder::new(Shape::new(1, 261, 1), 3).factor(5, 2, [1, 259], [1, 1], 2).build();
+    let convolutions = depths.into_iter().map(|depth| {
         let model = Builder::new(Shape::new(1, depth + 4, 1), if depth > 200 { 3 } else { 0 });
         let floor = u32::from(depth % 3 == 1);
         let filters = depth.div_ceil(5);
         model.conv(filters, 1, [1, depth, 1], [1, 1], floor).dense(5).build()
-    })
+    });
+    convolutions.chain(factors).chain([deep])
 }

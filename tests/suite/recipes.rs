@@ -13,6 +13,8 @@ fn a_mistake_is_shown_with_its_line() {
         ("[[layer]]\nkind = 'rbm'\n\nhidden = -5", &["line 4", "-5"]),
         ("[[layer]]\nkind = 'rbm'\nvisible = 'real'", &["line 3", "`gaussian`"]),
         ("[[layer]]\nkind = 'patch-rbm'\nsize = '6x6'", &["line 3", "[height, width]"]),
+        ("[[layer]]\nkind = 'cfa'\ninference = 'em'", &["line 3", "`online-vb`"]),
+        ("[[layer]]\nkind = 'cfa'\n[layer.priors]\na = 1", &["line 4", "`b`"]),
         ("[[layer]]\nkind = 'conv'", &["line 2", "`patch-rbm`"]),
         ("[[layer]]\nkind = 'rbm'\n[[layer]]\nhidden = 5", &["line 3", "needs a `kind`"]),
         ("[layer]\nkind = 'rbm'", &["line 1", "[[layer]]"]),
@@ -36,6 +38,17 @@ fn a_value_that_cannot_work_is_refused_before_training_starts() {
         ("kind = 'rbm'\nwhiten = true", "need visible = \"gaussian\""),
         ("kind = 'patch-rbm'\nsize = 13", "`size` is 13x13"),
         ("kind = 'patch-rbm'\npool = 9", "`pool` is 9x9"),
+        ("kind = 'cfa'\nsize = [3, 13]", "`size` is 3x13"),
+        ("kind = 'cfa'\npasses = 0", "`passes` is 0"),
+        ("kind = 'cfa'\nfilters = 0", "`filters` is 0"),
+        ("kind = 'cfa'\nbatch = 0", "`batch` is 0"),
+        ("kind = 'cfa'\npriors.f = 0", "`priors.f` is 0"),
+        ("kind = 'cfa'\ninference = 'gibbs'\nburn_in = 5\nepochs = 5", "`burn_in` is 5"),
+        ("kind = 'cfa'\nbatch = 4000000000", "bytes of weights"),
+        ("kind = 'cfa'\ninference = 'vb'\njoint = true", "`joint` needs"),
+        ("kind = 'rbm'\n[[layer]]\nkind = 'cfa'\njoint = true", "`joint` needs"),
+        ("kind = 'rbm'\n[features]\nlayers = [1, 2]", "`layers` is [1, 2]"),
+        ("kind = 'rbm'\n[features]\ngrids = [0]", "`grids` must"),
         ("kind = 'patch-rbm'\nstride = 0", "`stride` is 0"),
         ("kind = 'patch-rbm'\naverage = 2\naverage_stride = 3", "`average_stride` 3"),
         (
@@ -50,6 +63,14 @@ fn a_value_that_cannot_work_is_refused_before_training_starts() {
             &[said],
         );
     }
+}
+
+#[test]
+fn a_model_with_a_tiny_number_in_its_recipe_opens() {
+    let folder = Folder::with_figures();
+    folder.write("recipe.toml", "[[layer]]\nkind = 'rbm'\nepochs = 1\nweight_decay = 1e-6");
+    folder.run("train train.npy --recipe recipe.toml -o model");
+    assert_eq!(folder.json("inspect model")["features"], 256);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn activate(level: i64, table: &[u8]) -> u8 {
     if table.is_empty() { level.clamp(0, 255) as u8 } else { table[level.clamp(0, 1023) as usize] }
 }
 
-fn normalize(patch: &[i64], floor: i64, brightness: i64) -> Vec<i64> {
+fn normalize_patch(patch: &[i64], floor: i64, brightness: i64) -> Vec<i64> {
     let (n, sum) = (patch.len() as i64, patch.iter().sum::<i64>());
     let energy = (dot(patch, patch) - sum * sum / n + floor).min(u32::MAX.into());
     let k = (0..16).find(|k| energy << (2 * k) >= 1 << 30).unwrap();
@@ -103,7 +103,7 @@ fn conv(body: &mut Cursor, input: &Map) -> Map {
         let places = ndarray::indices((height, width, input.shape[2])).into_iter();
         let patch: Vec<i64> =
             places.map(|(y, x, c)| input.at(top * stride + y, left * stride + x, c)).collect();
-        if floor > 0 { normalize(&patch, floor as i64, brightness as i64) } else { patch }
+        if floor > 0 { normalize_patch(&patch, floor as i64, brightness as i64) } else { patch }
     };
 
     let rows = ((input.shape[0] - height) / stride + 1) / pool_height;
@@ -150,6 +150,110 @@ fn linear(body: &mut Cursor, input: &Map) -> Map {
     Map { shape: [1, 1, classes], bytes: weights.iter().zip(&rescales).flat_map(score).collect() }
 }
 
+fn normalize(body: &mut Cursor, input: &Map) -> Map {
+    let [height, width, _stride, floor, gain] = body.words();
+    let value = |(y, x, channel): (usize, usize, usize)| {
+        let top = y.saturating_sub(height / 2).min(input.shape[0] - height);
+        let left = x.saturating_sub(width / 2).min(input.shape[1] - width);
+        let places = ndarray::indices((height, width, input.shape[2])).into_iter();
+        let patch: Vec<i64> = places.map(|(y, x, c)| input.at(top + y, left + x, c)).collect();
+        let own = ((y - top) * width + x - left) * input.shape[2] + channel;
+        let normalized = normalize_patch(&patch, floor as i64, 0)[own];
+        (128 + (normalized * gain as i64 + 32768).div_euclid(65536)).clamp(0, 255) as u8
+    };
+    Map {
+        shape: input.shape,
+        bytes: ndarray::indices(input.shape).into_iter().map(value).collect(),
+    }
+}
+
+/// The map's bytes are followed by the error's.
+fn factor(body: &mut Cursor, input: &Map) -> Map {
+    let [filters, signs, height, width, _stride, pool_height, pool_width, passes, threshold] =
+        body.words();
+    let (back, [table_bytes], channels) = (body.rescales(1)[0], body.words(), input.shape[2]);
+    let zeros = body.bytes(channels.next_multiple_of(4));
+    let (steps, rescales) =
+        (body.rescales(filters.next_multiple_of(2)), body.rescales(filters * signs));
+    let (table, depth) = (body.bytes(table_bytes), height * width * channels);
+    let (analysis, synthesis) = (body.weights(filters, depth), body.weights(depth, filters));
+    let (limit, threshold) = (65_280 / filters.clamp(2, 256) as i64, threshold as i64);
+
+    let positions = (input.shape[0] - height + 1, input.shape[1] - width + 1);
+    let taps = |(top, left): (usize, usize)| {
+        let places = ndarray::indices((height, width, channels)).into_iter();
+        places.map(move |(y, x, c)| ((top + y) * input.shape[1] + left + x) * channels + c)
+    };
+    let centred: Vec<i64> = input
+        .values()
+        .iter()
+        .enumerate()
+        .map(|(i, x)| x - i64::from(zeros[i % channels]))
+        .collect();
+    let (mut residual, mut weights) =
+        (centred.clone(), ndarray::Array2::from_elem(positions, vec![0; filters]));
+    for _ in 0..passes {
+        let mut sums = vec![0; centred.len()];
+        for (position, weights) in weights.indexed_iter_mut() {
+            let patch: Vec<i64> = taps(position).map(|i| residual[i]).collect();
+            for (k, weight) in weights.iter_mut().enumerate() {
+                let moved = wrap(*weight + rescale(dot(&analysis[k], &patch), steps[k]));
+                *weight = moved.signum() * (moved.abs() - threshold).clamp(0, limit);
+            }
+            taps(position).zip(&synthesis).for_each(|(i, row)| sums[i] += dot(row, weights));
+        }
+        residual = centred
+            .iter()
+            .zip(sums)
+            .map(|(x, sum)| wrap(x - rescale(sum, back)).clamp(-255, 255))
+            .collect();
+    }
+
+    let shape = [positions.0 / pool_height, positions.1 / pool_width, filters * signs];
+    let output = |(row, column, channel): (usize, usize, usize)| {
+        let sign = if channel % signs == 0 { 1 } else { -1 };
+        let block = ndarray::indices((pool_height, pool_width)).into_iter();
+        let peak = block
+            .map(|(y, x)| {
+                sign * weights[[row * pool_height + y, column * pool_width + x]][channel / signs]
+            })
+            .max();
+        activate(rescale(256 * peak.unwrap(), rescales[channel]), table)
+    };
+    let error = (256 * dot(&residual, &residual) / residual.len() as i64) as u32;
+    Map {
+        shape,
+        bytes: ndarray::indices(shape).into_iter().map(output).chain(error.to_le_bytes()).collect(),
+    }
+}
+
+fn signed(_body: &mut Cursor, input: &Map) -> Map {
+    let join = |pair: &[u8]| if pair[0] >= pair[1] { 128 + pair[0] / 2 } else { 128 - pair[1] / 2 };
+    let [height, width, channels] = input.shape;
+    Map { shape: [height, width, channels / 2], bytes: input.bytes.chunks(2).map(join).collect() }
+}
+
+/// The bytes that are set aside, and whether they are the last.
+fn collect(body: &mut Cursor, input: &Map) -> (Vec<u8>, bool) {
+    let [is_mean, total, grids] = body.words();
+    let mut bytes = Vec::new();
+    for _ in 0..grids {
+        let counts: [usize; 2] = body.words();
+        for (row, column, channel) in ndarray::indices((counts[0], counts[1], input.shape[2])) {
+            let overlaps = |pixel: usize, region: usize, axis: usize| {
+                (pixel + 1) * counts[axis] > region * input.shape[axis]
+                    && pixel * counts[axis] < (region + 1) * input.shape[axis]
+            };
+            let pixels = ndarray::indices((input.shape[0], input.shape[1])).into_iter();
+            let inside = pixels.filter(|&(y, x)| overlaps(y, row, 0) && overlaps(x, column, 1));
+            let values: Vec<i64> = inside.map(|(y, x)| input.at(y, x, channel)).collect();
+            let mean = (values.iter().sum::<i64>() + values.len() as i64 / 2) / values.len() as i64;
+            bytes.push(if is_mean == 1 { mean } else { *values.iter().max().unwrap() } as u8);
+        }
+    }
+    (bytes, total > 0)
+}
+
 /// Every layer's output for one image.
 pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
     let mut rest = Cursor(file);
@@ -172,13 +276,25 @@ pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
     rest.bytes(names.next_multiple_of(4) + pattern.next_multiple_of(4));
 
     let mut map = Map { shape: [height, width, channels], bytes: pixels.to_vec() };
-    let mut outputs = Vec::new();
+    let (mut outputs, mut collected) = (Vec::new(), Vec::new());
     while !rest.0.is_empty() {
         let [kind, body_bytes, _, _, _] = rest.words();
         let mut body = Cursor(rest.bytes(body_bytes));
-        map = [dense, conv, average, linear][kind - 1](&mut body, &map);
+        if kind == 8 {
+            let (bytes, is_last) = collect(&mut body, &map);
+            collected.extend(&bytes);
+            if is_last {
+                map = Map { shape: [1, 1, collected.len()], bytes: collected.clone() };
+            }
+            outputs.push(if is_last { collected.clone() } else { bytes });
+        } else {
+            map = [dense, conv, average, linear, normalize, factor, signed][kind - 1](
+                &mut body, &map,
+            );
+            outputs.push(map.bytes.clone());
+            map.bytes.truncate(map.shape.iter().product());
+        }
         assert!(body.0.is_empty());
-        outputs.push(map.bytes.clone());
     }
     outputs
 }

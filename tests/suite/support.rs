@@ -20,6 +20,10 @@ pub type Stream = Xoshiro256PlusPlus;
 pub const SMALL: &str =
     "[[layer]]\nkind = 'patch-rbm'\nfilters = 12\npatches = 20000\nepochs = 3\n";
 
+/// A `cfa` layer that trains in a moment. More keys may follow.
+pub const CFA: &str =
+    "[[layer]]\nkind = 'cfa'\nfilters = 10\nwarm_up = 8\nimages = 96\nepochs = 2\n";
+
 pub fn stream(seed: u64) -> Stream {
     Stream::seed_from_u64(seed)
 }

@@ -1,15 +1,16 @@
 //! The commands that take either kind of model.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use retinula::data::{Sizing, Split, npy};
+use retinula::data::{self, Images, Input, Sizing, Split, Values, npy};
 use retinula::infer::{AnyModel, Evaluation};
-use retinula::{Error, Result, files, picture};
+use retinula::model::Model;
+use retinula::{Error, Result, files, picture, progress};
 use serde_json::json;
 use zerocopy::IntoBytes;
 
 use super::Global;
-use super::options::Data;
+use super::options::{Data, Reading};
 
 #[derive(clap::Args)]
 pub struct Eval {
@@ -77,6 +78,10 @@ pub struct Features {
     /// The array to write, as 32-bit floats
     #[arg(short, long, value_name = "FILE.npy")]
     output: PathBuf,
+    /// Also write each image's mean squared reconstruction error, in levels. This needs a cfa
+    /// layer that reconstructs
+    #[arg(long, value_name = "FILE.npy")]
+    errors: Option<PathBuf>,
     #[command(flatten)]
     data: Data,
 }
@@ -86,6 +91,10 @@ impl Features {
         self.data.check_output(&self.output, &[&self.model])?;
         let model = AnyModel::load(&self.model)?;
         let images = self.data.images(Split::Test, model.input())?;
+        if let Some(path) = &self.errors {
+            self.data.check_output(path, &[&self.model, &self.output])?;
+            npy::save(path, &Values::Floats(model.reconstruction_errors(&images)?.into_dyn()))?;
+        }
         let (count, features) = (images.len(), model.feature_count());
         files::write_with(&self.output, |file| {
             npy::write_header(file, "<f4", &[count, features]).map_err(Error::io(&self.output))?;
@@ -107,6 +116,14 @@ pub struct Inspect {
     /// Also save a picture of the first layer's filters. This needs the float model
     #[arg(long, value_name = "FILE.png")]
     filters: Option<PathBuf>,
+    /// Also save pictures of each cfa layer in this folder. This needs the float model
+    #[arg(long, value_name = "DIR")]
+    pictures: Option<PathBuf>,
+    /// Images whose weights and reconstructions those pictures show
+    #[arg(long, value_name = "DATA", requires = "pictures")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Inspect {
@@ -121,7 +138,24 @@ impl Inspect {
             };
             picture::save_filters(network, path)?;
         }
+        if let Some(folder) = &self.pictures {
+            let model = Model::load(&self.model)?;
+            let images = self
+                .data
+                .as_deref()
+                .map(|data| self.first_images(data, model.input))
+                .transpose()?;
+            for path in picture::factor::save_layers(&model, images.as_ref(), folder)? {
+                progress::note(format!("wrote {}", path.display()));
+            }
+        }
         let summary = model.summary()?;
         global.print(&summary, &summary)
+    }
+
+    fn first_images(&self, path: &Path, input: Input) -> Result<Images> {
+        let mut options = self.reading.options(Split::Test, input.into());
+        options.limit.get_or_insert(picture::factor::MOST_IMAGES);
+        data::load(path, &options)?.into_images(input, self.reading.range)
     }
 }

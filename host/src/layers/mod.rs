@@ -1,13 +1,16 @@
-//! The kinds of layer that a recipe can name. Each is one file that implements [`Kind`].
+//! The kinds of layer that a recipe can name. Each is one module that implements [`Kind`].
 
+pub mod cfa;
 pub mod patch_rbm;
 pub mod rbm;
+mod sliding;
 
 use std::fmt::{Debug, Display};
 use std::ops::RangeBounds;
 
 use retinula_kernel::Shape;
 use retinula_kernel::format::MAX_VALUES;
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::data::Source;
@@ -27,6 +30,16 @@ pub trait Kind {
     /// Checks the keys against their ranges and the input, and gives the output's shape.
     fn check(&self, input: Shape) -> Result<Shape>;
 
+    /// The most of the kernel's layers that this one makes.
+    fn steps(&self) -> usize {
+        2
+    }
+
+    /// Whether training changes the layers below too.
+    fn trains_those_below(&self) -> bool {
+        false
+    }
+
     /// Whether training only fetches mini-batches, so that its inputs can stay on disk.
     fn streams(&self) -> bool {
         false
@@ -43,7 +56,7 @@ pub trait Kind {
 macro_rules! kinds {
     ($($name:literal => $module:ident::$kind:ident,)*) => {
         /// The keys of one `[[layer]]`.
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(tag = "kind")]
         pub enum Settings {
             $(
@@ -88,6 +101,19 @@ macro_rules! kinds {
 kinds! {
     "rbm" => rbm::Rbm,
     "patch-rbm" => patch_rbm::PatchRbm,
+    "cfa" => cfa::Cfa,
+}
+
+/// From a model's JSON. Serde's tagged enums would take a number with an exponent for a map, since a
+/// dependency turns on `serde_json`'s arbitrary precision.
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: Deserializer<'de>>(keys: D) -> Result<Self, D::Error> {
+        let mut keys = serde_json::Map::deserialize(keys)?;
+        let kind = keys.shift_remove("kind").ok_or(D::Error::missing_field("kind"))?;
+        let kind = kind.as_str().unwrap_or_default();
+        let settings = Self::of_kind(kind, keys).map_err(D::Error::custom)?;
+        settings.ok_or(D::Error::unknown_variant(kind, Self::NAMES))
+    }
 }
 
 impl Settings {

@@ -7,7 +7,7 @@ use rand::RngExt;
 use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, MAX_WEIGHTS, require, require_positive};
+use super::{Kind, MAX_WEIGHTS, require, require_positive, sliding};
 use crate::data::{Images, Source};
 use crate::math::random::Key;
 use crate::model::Layer;
@@ -149,42 +149,13 @@ impl PatchRbm {
 
     /// The shape after the max-pool.
     fn pooled(&self, input: Shape) -> Result<Shape> {
-        let (window, pooling) = (self.window(input), self.pooling(input));
-        let misfit = |key: &str, height: u32, width: u32, on: Shape, what: &str| {
-            let (rows, columns) = (on.height, on.width);
-            let problem = format!("must be from 1x1 to the {rows}x{columns} {what}");
-            Error::Recipe(format!("`{key}` is {height}x{width}, but {problem}"))
-        };
-        let positions = window.positions(input);
-        let positions =
-            positions.ok_or(misfit("size", window.height, window.width, input, "of the input"))?;
-        let blocks = pooling.blocks(positions);
-        let blocks = blocks.ok_or(misfit(
-            "pool",
-            pooling.height,
-            pooling.width,
-            positions,
-            "filter positions",
-        ))?;
+        let blocks = sliding::blocks(input, self.window(input), self.pooling(input))?;
         Ok(Shape { channels: self.filters * self.signs(), ..blocks })
     }
 
-    /// The stage after the max-pool, if there is one. Its window is cut to the map's size.
     fn average(&self, pooled: Shape) -> Result<Option<Average>> {
-        let (height, width) = self.average.unwrap_or(Size::Square(1)).on(pooled);
-        let stride = self.average_stride.unwrap_or(1);
-        if (height, width, stride) == (1, 1, 1) {
-            return Ok(None);
-        }
-        let window =
-            Window { height: height.min(pooled.height), width: width.min(pooled.width), stride };
-        Average::new(pooled, window).map(Some).ok_or_else(|| {
-            let rule =
-                "both must be at least 1, the stride at most the size, and the area at most 65536";
-            Error::Recipe(format!(
-                "`average` is {height}x{width} and `average_stride` {stride}: {rule}"
-            ))
-        })
+        let size = self.average.unwrap_or(Size::Square(1));
+        sliding::average(size, self.average_stride.unwrap_or(1), pooled)
     }
 
     fn schedule(&self) -> Schedule {
@@ -218,10 +189,8 @@ impl PatchRbm {
 impl Kind for PatchRbm {
     fn complete(&mut self, input: Shape, _images: usize) {
         let side = if self.activation == Activation::SignedRoot { 3 } else { 1 };
-        let (height, width) = self.average.get_or_insert(Size::Square(side)).on(input);
-        let sides = [(height, input.height), (width, input.width)];
-        let shortest = sides.iter().filter(|(_, length)| *length > 1).map(|(side, _)| *side).min();
-        self.average_stride.get_or_insert(shortest.unwrap_or(1).div_ceil(2).max(1));
+        let average = *self.average.get_or_insert(Size::Square(side));
+        self.average_stride.get_or_insert(sliding::default_average_stride(average, input));
     }
 
     fn check(&self, input: Shape) -> Result<Shape> {
@@ -283,7 +252,8 @@ impl Kind for PatchRbm {
         };
         let output = self.pooled(input)?;
         let ranges = Conv::checked_ranges(&layer.ranges, output)?;
-        let conv = Conv { patches, affine, pooling: self.pooling(input), curve, ranges, output };
+        let (pooling, coding, shares_range) = (self.pooling(input), None, false);
+        let conv = Conv { patches, affine, coding, pooling, curve, ranges, shares_range, output };
         Ok([Stage::Conv(conv)]
             .into_iter()
             .chain(self.average(output)?.map(Stage::Average))

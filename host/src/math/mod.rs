@@ -1,5 +1,6 @@
 //! Float arithmetic whose results do not depend on the number of threads.
 
+pub mod draws;
 pub mod fixed;
 pub mod lbfgs;
 pub mod linalg;

@@ -28,6 +28,11 @@ impl Key {
         Xoshiro256PlusPlus::seed_from_u64(self.0)
     }
 
+    /// Up to `most` different numbers below `count`, in time that does not depend on `count`.
+    pub fn sample(self, count: usize, most: usize) -> Vec<usize> {
+        rand::seq::index::sample(&mut self.stream(), count, most.min(count)).into_vec()
+    }
+
     /// The numbers below `count`, in random order.
     pub fn shuffled(self, count: usize) -> Vec<usize> {
         let mut order: Vec<usize> = (0..count).collect();

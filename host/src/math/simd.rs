@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-static ARCH: LazyLock<pulp::Arch> = LazyLock::new(pulp::Arch::new);
+pub static ARCH: LazyLock<pulp::Arch> = LazyLock::new(pulp::Arch::new);
 
 /// Adding this to a float leaves the nearest whole number in the mantissa's low bits.
 pub const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
@@ -26,6 +26,45 @@ pub fn vectorize<R>(work: impl FnOnce() -> R) -> R {
 /// Runs `work` with the widest vector type. Its method must be `#[inline(always)]`.
 pub fn dispatch<Work: pulp::WithSimd>(work: Work) -> Work::Output {
     ARCH.dispatch(work)
+}
+
+/// Evaluates an expression, compiled for the widest vector type, with `$simd` bound to its token.
+macro_rules! with_simd {
+    (|$simd:ident| $work:expr) => {
+        match *$crate::math::simd::ARCH {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4($simd) => pulp::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3($simd) => pulp::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon($simd) => pulp::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            _ => {
+                let $simd = pulp::Scalar::new();
+                $work
+            }
+        }
+    };
+}
+pub(crate) use with_simd;
+
+/// The floats in a vector of [`with_simd`].
+pub fn lanes() -> usize {
+    fn of<S: pulp::Simd>(_: S) -> usize {
+        S::F32_LANES
+    }
+    with_simd!(|simd| of(simd))
 }
 
 /// Applies `change` to each value and its partner.
@@ -84,6 +123,19 @@ pub fn exp(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
+/// The natural logarithm of a normal number above zero, to a relative error of 4e-7. It vectorizes.
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    // With the mantissa between √½ and √2, the series of 2 atanh converges in five terms.
+    let doublings =
+        x.to_bits().wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits()) as i32 >> 23;
+    let mantissa = f32::from_bits(x.to_bits().wrapping_sub((doublings as u32) << 23));
+    let s = (mantissa - 1.0) / (mantissa + 1.0);
+    let q = s * s;
+    let series = 2.0 + q * (2.0 / 3.0 + q * (2.0 / 5.0 + q * (2.0 / 7.0 + q * (2.0 / 9.0))));
+    s * series + doublings as f32 * std::f32::consts::LN_2
+}
+
 /// The logistic function. It stays above 1e-13, so that its products are not subnormal and slow.
 #[inline(always)]
 pub fn logistic(x: f32) -> f32 {
@@ -124,6 +176,15 @@ mod tests {
             let x = step as f32 / 1000.0;
             let error = (f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs();
             assert!(error < 4e-7, "exp({x}) is off by {error}");
+        }
+    }
+
+    #[test]
+    fn ln_matches_the_standard_library() {
+        for step in (-87_000..=87_000).filter(|&step| step != 0) {
+            let x = (step as f32 / 1000.0).exp();
+            let error = (f64::from(ln(x)) / f64::from(x).ln() - 1.0).abs();
+            assert!(error < 4e-7, "ln({x}) is off by {error}");
         }
     }
 

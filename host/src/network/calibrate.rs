@@ -1,11 +1,13 @@
 //! Choosing the response that each unbounded channel maps to its largest byte.
 
+use std::ops::Range;
+
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
-use super::{Conv, Curve, Network, Stage};
+use super::{Affine, Conv, Curve, Network, Stage, run};
 use crate::data::Images;
-use crate::math;
+use crate::math::{self, flat, simd};
 
 /// The most images that calibration looks at.
 const IMAGES: usize = 2000;
@@ -16,32 +18,38 @@ const HEADROOM: f32 = 1.5;
 
 impl Network {
     /// Sets the ranges to suit `images`, and changes later weights so that the logits stay the same.
+    /// Where no change of weights could do that, the ranges stay.
     pub fn calibrate(&mut self, images: &Images) {
         let sample = math::spread(images.len(), IMAGES);
         for index in 0..self.stages.len() {
             let batch = self.batch();
             let (below, rest) = self.stages.split_at_mut(index);
             let [(_, Stage::Conv(conv)), above @ ..] = rest else { continue };
-            let reader = above
-                .iter_mut()
-                .map(|(_, stage)| stage)
-                .find(|stage| !matches!(stage, Stage::Average(_)));
-            // No change of weights can make up for rescaling what goes into contrast normalization
-            // or an SVM.
-            let is_fixed = matches!(&reader, Some(Stage::Conv(next)) if next.patches.contrast.is_some())
-                || matches!(&reader, Some(Stage::Svm(_)));
-            if conv.curve == Curve::Logistic || is_fixed {
+            // A layer in training has nothing above it that would have to make up for new ranges.
+            let is_free = above
+                .iter()
+                .all(|(_, stage)| matches!(stage, Stage::Average(_) | Stage::Signed(_)));
+            let mut readers = above.iter_mut().map(|(_, stage)| stage);
+            let reader = readers
+                .find(|stage| !matches!(stage, Stage::Average(_)))
+                .and_then(Stage::linear_map);
+            if conv.curve == Curve::Logistic || reader.is_none() && !is_free {
                 continue;
             }
             let peaks = sample.par_chunks(batch).map(|part| {
-                let rows =
-                    below.iter().fold(images.floats(part), |rows, (_, stage)| stage.forward(rows));
-                image_peaks(conv, rows)
+                image_peaks(conv, run(below.iter().map(|(_, stage)| stage), images.floats(part)))
             });
             let peaks: Vec<Array2<f32>> = peaks.collect();
+            let range = |channels: Range<usize>| {
+                let images = peaks.iter().flat_map(|part| part.rows());
+                robust_range(
+                    images.map(|peaks| simd::largest(&flat(&peaks)[channels.clone()])).collect(),
+                )
+            };
+            let shared = range(0..conv.ranges.len());
             let growth = conv.ranges.iter().enumerate().map(|(channel, old)| {
-                let peaks = peaks.iter().flat_map(|part| part.column(channel));
-                robust_range(peaks.copied().collect()).map_or(1.0, |range| range / old)
+                let range = if conv.shares_range { shared } else { range(channel..channel + 1) };
+                range.map_or(1.0, |range| range / old)
             });
             let growth: Vec<f32> = growth.collect();
             conv.ranges.iter_mut().zip(&growth).for_each(|(range, growth)| *range *= growth);
@@ -64,11 +72,14 @@ impl Network {
 }
 
 impl Stage {
-    fn undo_division(&mut self, factors: &[f32]) {
+    /// The map that the stage's input goes through first, if it can make up for rescaled channels.
+    fn linear_map(&mut self) -> Option<&mut Affine> {
         match self {
-            Self::Conv(conv) => conv.affine.undo_division(factors),
-            Self::Dense(dense) | Self::Linear(dense) => dense.affine.undo_division(factors),
-            Self::Average(_) | Self::Svm(_) => {}
+            Self::Conv(conv) if conv.patches.contrast.is_none() && conv.coding.is_none() => {
+                Some(&mut conv.affine)
+            }
+            Self::Dense(dense) | Self::Linear(dense) => Some(&mut dense.affine),
+            _ => None,
         }
     }
 }

@@ -3,7 +3,7 @@ use pulp::{Simd, WithSimd};
 use retinula_kernel::{Pooling, Shape};
 
 use super::patches::Normalization;
-use super::{Affine, Curve, Patches};
+use super::{Affine, Coding, Curve, Patches};
 use crate::math::{flat, flat_mut, simd};
 use crate::{Error, Result};
 
@@ -18,12 +18,16 @@ pub struct Conv {
     pub patches: Patches,
     /// One row of weights a filter.
     pub affine: Affine,
+    /// Set if the responses are refined until they reconstruct the input.
+    pub coding: Option<Coding>,
     /// The blocks of the max-pool.
     pub pooling: Pooling,
     /// The activation function.
     pub curve: Curve,
     /// One an output channel.
     pub ranges: Vec<f32>,
+    /// Whether calibration gives all channels one range, which keeps their proportions.
+    pub shares_range: bool,
     /// With twice as many channels as filters, each odd channel has its filter's weights negated.
     pub output: Shape,
 }
@@ -59,7 +63,10 @@ impl Conv {
 
     /// The largest response of each channel in each block, with its bias.
     pub(super) fn peaks(&self, images: ArrayView2<f32>) -> Array2<f32> {
-        simd::dispatch(Peaks { conv: self, images })
+        match &self.coding {
+            Some(coding) => coding.peaks(self, images),
+            None => simd::dispatch(Peaks { conv: self, images }),
+        }
     }
 
     /// Where each patch of an image starts, block by block.

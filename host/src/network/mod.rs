@@ -5,15 +5,21 @@
 
 mod average;
 mod calibrate;
+mod coding;
+mod collect;
 mod conv;
 mod distances;
+mod normalize;
 mod patches;
 mod svm;
 
 pub use average::Average;
+pub use coding::Coding;
+pub use collect::Collect;
 pub use conv::Conv;
 pub(crate) use distances::{Metric, Points};
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Axis};
+pub use normalize::Normalize;
 pub use patches::{Contrast, Patches};
 use retinula_kernel::Shape;
 pub use svm::Svm;
@@ -42,6 +48,12 @@ pub enum Stage {
     Conv(Conv),
     /// A mean over a sliding window.
     Average(Average),
+    /// Local contrast normalization.
+    Normalize(Normalize),
+    /// Each pair of channels joined in the signed value of the larger, with this output.
+    Signed(Shape),
+    /// Regions of a map, set aside as features.
+    Collect(Collect),
     /// The logits of the classes.
     Linear(Dense),
     /// The logits of the classes, from support vectors.
@@ -104,7 +116,15 @@ impl Network {
 
     /// As [`Self::forward`], up to the head.
     pub fn features(&self, rows: Array2<f32>) -> Array2<f32> {
-        self.feature_stages().fold(rows, |rows, stage| stage.forward(rows))
+        run(self.feature_stages(), rows)
+    }
+
+    /// The stages up to the head.
+    pub fn without_head(&self) -> Self {
+        Self {
+            stages: self.stages[..self.feature_stages().count()].to_vec(),
+            ..Self::new(self.input)
+        }
     }
 
     fn feature_stages(&self) -> impl Iterator<Item = &Stage> {
@@ -114,7 +134,7 @@ impl Network {
 
     /// Runs all stages on this thread. Each row is an image.
     pub fn forward(&self, rows: Array2<f32>) -> Array2<f32> {
-        self.stages.iter().fold(rows, |rows, (_, stage)| stage.forward(rows))
+        run(self.stages.iter().map(|(_, stage)| stage), rows)
     }
 
     /// How many images to pass to [`Self::forward`] at a time: enough to spread the cost of reading
@@ -126,8 +146,13 @@ impl Network {
     }
 }
 
+fn run<'a>(stages: impl Iterator<Item = &'a Stage>, rows: Array2<f32>) -> Array2<f32> {
+    let mut collected = Vec::new();
+    stages.fold(rows, |rows, stage| stage.forward(rows, &mut collected))
+}
+
 impl Stage {
-    /// The shape of the stage's output.
+    /// The shape of what the next stage takes.
     pub fn output(&self) -> Shape {
         match self {
             Self::Dense(dense) | Self::Linear(dense) => {
@@ -135,16 +160,37 @@ impl Stage {
             }
             Self::Conv(conv) => conv.output,
             Self::Average(average) => average.output,
+            Self::Normalize(normalize) => normalize.0.input,
+            Self::Signed(output) => *output,
+            Self::Collect(collect) => {
+                collect.total.map_or(collect.input, |total| Shape::new(1, 1, total))
+            }
             Self::Svm(svm) => Shape::new(1, 1, svm.classes() as u32),
         }
     }
 
-    /// Runs the stage. Each row is an image.
-    pub fn forward(&self, rows: Array2<f32>) -> Array2<f32> {
+    /// Each row is an image. `collected` has the features that earlier stages have set aside.
+    fn forward(&self, rows: Array2<f32>, collected: &mut Vec<Array2<f32>>) -> Array2<f32> {
         match self {
             Self::Dense(dense) => dense.affine.apply(rows).mapv_into(logistic),
             Self::Conv(conv) => conv.forward(rows.view()),
             Self::Average(average) => average.forward(rows.view()),
+            Self::Normalize(normalize) => normalize.forward(rows.view()),
+            Self::Signed(output) => {
+                Array2::from_shape_fn((rows.nrows(), output.values()), |(row, i)| {
+                    let [high, low] = [rows[[row, 2 * i]], rows[[row, 2 * i + 1]]];
+                    128.0 / 255.0 + if high >= low { high } else { -low } / 2.0
+                })
+            }
+            Self::Collect(collect) => {
+                collected.push(collect.regions(rows.view()));
+                if collect.total.is_none() {
+                    return rows;
+                }
+                let parts: Vec<_> = collected.iter().map(|part| part.view()).collect();
+                let joined = ndarray::concatenate(Axis(1), &parts).expect("a row an image");
+                joined.as_standard_layout().into_owned()
+            }
             Self::Linear(dense) => dense.affine.apply(rows),
             Self::Svm(svm) => svm.forward(rows.view()),
         }

@@ -3,24 +3,23 @@
 pub(crate) mod cd;
 mod parameters;
 mod rbm;
+mod session;
 pub(crate) mod whitening;
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 pub use cd::Visible;
 use ndarray::Array2;
+use retinula_kernel::Shape;
 use retinula_kernel::format::MAX_LAYERS;
+pub use session::{HeldOut, Point, Session};
 
-use crate::data::{Images, Input, PART_BYTES, Source};
+use crate::data::{Images, Input, PART_BYTES, Source, ValueRange};
 use crate::layers::Settings;
-use crate::math::random::Key;
 use crate::model::{Layer, Model};
 use crate::network::Network;
-use crate::progress::Bar;
 use crate::recipe::Recipe;
-use crate::tensors::Tensors;
 use crate::{Error, Result, export, math};
 
 /// The most images, and the most bytes of them, that are fetched for calibration.
@@ -37,6 +36,8 @@ pub struct Options<'a> {
     /// A checkpoint or a model to go on from. Its recipe may differ only by having fewer epochs or
     /// layers.
     pub resume: Option<Model>,
+    /// Images on which to follow the reconstruction error.
+    pub held_out: Option<HeldOut<'a>>,
 }
 
 /// Trains a model on `images`, which were prepared for `input`.
@@ -48,54 +49,95 @@ pub fn train(
 ) -> Result<Model> {
     let layers = complete(recipe, images)?;
     let data_checksum = images.checksum()?;
-    let Options { seed, checkpoint, resume } = options;
+    let Options { seed, checkpoint, resume, held_out } = options;
+    if held_out.is_some() && !layers.iter().any(|layer| matches!(layer, Settings::Cfa(_))) {
+        return Err(Error::Setting("held-out images are for recipes with a `cfa` layer".into()));
+    }
     // A head stays valid only if there is nothing left to train.
-    let is_unchanged = |old: &&Model| old.layers.iter().map(|layer| &layer.settings).eq(&layers);
+    let is_unchanged = |old: &&Model| {
+        old.layers.iter().map(|layer| &layer.settings).eq(&layers)
+            && old.features == recipe.features
+    };
     let head = resume.as_ref().filter(is_unchanged).and_then(|old| old.head.clone());
-    let mut model =
-        Model { input, seed, data_checksum, is_complete: false, layers: vec![], head: None };
+    let features = recipe.features.clone();
+    let mut model = Model {
+        input,
+        seed,
+        data_checksum,
+        is_complete: false,
+        layers: vec![],
+        features,
+        head: None,
+    };
     let mut earlier =
         resume.map_or(Ok(Vec::new()), |old| resumable(old, &model, &layers))?.into_iter();
 
-    let mut features: Option<Box<dyn Source>> = None;
     for (index, settings) in layers.iter().enumerate() {
-        let inputs = features.as_deref().unwrap_or(images);
-        let (errors, tensors) =
-            earlier.next().map(|old| (old.errors, old.tensors)).unwrap_or_default();
-        model.layers.push(Layer {
-            settings: settings.clone(),
-            errors,
-            ranges: Vec::new(),
-            tensors,
-        });
-        let task = format!("training layer {} ({})", index + 1, settings.name());
-        let mut session =
-            Session { model: &mut model, task, checkpoint, next_save: Session::after(0) };
-        settings.kind().train(inputs, &mut session)?;
-
-        let layer = &mut model.layers[index];
-        let mut network = Network::new(Input { shape: inputs.shape(), ..input });
-        network.push(settings.name(), settings.kind().stages(layer, inputs.shape())?);
-        network.calibrate(&*calibration_sample(inputs, settings)?);
-        layer.ranges = network.ranges();
-        if is_blind(&network, inputs)? {
-            let advice = "check its `threshold`, `size` and `learning_rate`";
-            return Err(Error::Recipe(format!(
-                "layer {} ({}) gives the same features for all images; {advice}",
-                index + 1,
-                settings.name()
-            )));
+        let kind = settings.kind();
+        let mut features = features_of(&model.layers, images, kind.streams())?;
+        let (errors, ranges, tensors) =
+            earlier.next().map(|old| (old.errors, old.ranges, old.tensors)).unwrap_or_default();
+        model.layers.push(Layer { settings: settings.clone(), errors, ranges, tensors });
+        let mut session = Session::new(&mut model, images, checkpoint, held_out);
+        kind.train(features.as_deref().unwrap_or(images), &mut session)?;
+        if kind.trains_those_below() {
+            features = features_of(&model.layers[..index], images, true)?;
         }
-        if let Some(next) = layers.get(index + 1) {
-            // The next layer learns from the bytes that the chip will hand it.
-            let rtn = export::export(&network)?;
-            features = Some(match settings.kind().streams() || next.kind().streams() {
-                true => rtn.stream_features(inputs, PART_BYTES)?,
-                false => Box::new(rtn.features(&*inputs.all()?)?),
-            });
-        }
+        calibrate(&mut model.layers[index], index, features.as_deref().unwrap_or(images))?;
     }
     Ok(Model { is_complete: true, head, ..model })
+}
+
+/// The stages of trained layers on this input.
+pub(crate) fn network(layers: &[Layer], shape: Shape) -> Result<Network> {
+    let mut network = Network::new(Input { shape, range: ValueRange::BYTE, pad: false });
+    for layer in layers {
+        network.push(layer.settings.name(), layer.settings.kind().stages(layer, network.output())?);
+    }
+    Ok(network)
+}
+
+/// The bytes that the chip computes after these layers.
+pub(crate) fn outputs(layers: &[Layer], images: &Images) -> Result<Images> {
+    if layers.is_empty() {
+        return Ok(images.clone());
+    }
+    export::export(&network(layers, images.shape)?)?.features(images)
+}
+
+/// What the next layer learns from: [`outputs`], or `None` if there are no layers.
+fn features_of(
+    layers: &[Layer],
+    images: &dyn Source,
+    streams: bool,
+) -> Result<Option<Box<dyn Source>>> {
+    let Some(first) = layers.first() else { return Ok(None) };
+    let rtn = export::export(&network(layers, images.shape())?)?;
+    Ok(Some(match streams || first.settings.kind().streams() {
+        true => rtn.stream_features(images, PART_BYTES)?,
+        false => Box::new(rtn.features(&*images.all()?)?),
+    }))
+}
+
+/// Gives a layer its ranges, unless it has them from an earlier run, and checks that it is of use.
+fn calibrate(layer: &mut Layer, index: usize, inputs: &dyn Source) -> Result<()> {
+    let mut network = network(std::slice::from_ref(layer), inputs.shape())?;
+    if layer.ranges.is_empty() {
+        network.calibrate(&*calibration_sample(inputs, &layer.settings)?);
+        layer.ranges = network.ranges();
+    }
+    if is_blind(&network, inputs)? {
+        let advice = match layer.settings {
+            Settings::Cfa(_) => "check its `threshold` and `size`",
+            _ => "check its `threshold`, `size` and `learning_rate`",
+        };
+        return Err(Error::Recipe(format!(
+            "layer {} ({}) gives the same features for all images; {advice}",
+            index + 1,
+            layer.settings.name()
+        )));
+    }
+    Ok(())
 }
 
 /// The images to calibrate a layer on: of bounded size, unless the layer has held them all anyway.
@@ -121,18 +163,22 @@ fn complete(recipe: &Recipe, images: &dyn Source) -> Result<Vec<Settings>> {
     if images.is_empty() || recipe.layers.is_empty() {
         return Err(Error::Setting("training needs at least one image and one layer".into()));
     }
-    // A layer makes up to two of the kernel's, and the head makes one.
-    Error::check_limit(
-        "layers in the recipe",
-        recipe.layers.len() as u64,
-        (MAX_LAYERS as u64 - 1) / 2,
-    )?;
-    let mut layers = recipe.layers.clone();
-    let mut shape = images.shape();
+    let (mut layers, mut shapes) = (recipe.layers.clone(), vec![images.shape()]);
+    let mut is_online = true;
     for (index, settings) in layers.iter_mut().enumerate() {
-        settings.kind_mut().complete(shape, images.len());
-        shape = settings.output(index, shape)?;
+        settings.kind_mut().complete(shapes[index], images.len());
+        shapes.push(settings.output(index, shapes[index])?);
+        is_online &= settings.kind().streams();
+        if settings.kind().trains_those_below() && !is_online {
+            let problem = "`joint` needs all layers below it to be `cfa` with online VB";
+            return Err(Error::Recipe(format!("layer {}: {problem}", index + 1)));
+        }
     }
+    let collected = recipe.features.as_ref().map(|features| features.stages(&shapes[1..]));
+    let steps = layers.iter().map(|settings| settings.kind().steps()).sum::<usize>()
+        + collected.transpose()?.into_iter().flatten().flatten().count();
+    let what = "steps that the layers in the recipe and a head make on the chip";
+    Error::check_limit(what, steps as u64 + 1, MAX_LAYERS as u64)?;
     Ok(layers)
 }
 
@@ -154,7 +200,7 @@ fn resumable(mut old: Model, new: &Model, recipe: &[Settings]) -> Result<Vec<Lay
     }
     let keys = |settings| serde_json::to_value(settings).expect("plain data");
     let mut kept = recipe.len();
-    for (index, (layer, settings)) in old.layers.iter().zip(recipe).enumerate() {
+    for (index, (layer, settings)) in old.layers.iter_mut().zip(recipe).enumerate() {
         let (before, now) = (keys(&layer.settings), keys(settings));
         let is_past_end = now["epochs"].as_u64().is_some_and(|end| layer.errors.len() as u64 > end);
         let mut names = now.as_object().into_iter().flat_map(|object| object.keys());
@@ -171,66 +217,13 @@ fn resumable(mut old: Model, new: &Model, recipe: &[Settings]) -> Result<Vec<Lay
         if before != now {
             // This layer trains on, so those above it must start again.
             kept = index + 1;
+            layer.ranges.clear();
             break;
         }
     }
+    if old.layers.iter().skip(kept).any(|layer| layer.settings.kind().trains_those_below()) {
+        return refuse(format!("layer {kept} has been trained on by a `joint` layer above it"));
+    }
     old.layers.truncate(kept);
     Ok(old.layers)
-}
-
-/// The layer in training, and the means to save it.
-pub struct Session<'a> {
-    model: &'a mut Model,
-    task: String,
-    checkpoint: Option<&'a Path>,
-    next_save: Instant,
-}
-
-impl Session<'_> {
-    fn layer(&mut self) -> &mut Layer {
-        self.model.layers.last_mut().expect("the layer in training")
-    }
-
-    /// Whether the layer has nothing stored yet.
-    pub(crate) fn is_new(&mut self) -> bool {
-        self.layer().tensors.0.is_empty()
-    }
-
-    /// What the layer has stored.
-    pub(crate) fn tensors(&mut self) -> &mut Tensors {
-        &mut self.layer().tensors
-    }
-
-    /// The reconstruction error of each finished epoch.
-    pub(crate) fn errors(&mut self) -> &mut Vec<f32> {
-        &mut self.layer().errors
-    }
-
-    /// The root of this layer's random streams.
-    pub(crate) fn key(&self) -> Key {
-        Key::new(self.model.seed).named("layer").at(self.model.layers.len())
-    }
-
-    pub(crate) fn bar(&self, steps: usize) -> Bar {
-        Bar::new(&self.task, steps)
-    }
-
-    /// Saves a checkpoint if one is due, for which `store` adds the state that the layer holds elsewhere.
-    pub(crate) fn checkpoint(&mut self, store: impl FnOnce(&mut Tensors)) -> Result<()> {
-        if let Some(path) = self.checkpoint
-            && Instant::now() >= self.next_save
-        {
-            let (start, without_state) = (Instant::now(), self.tensors().clone());
-            store(self.tensors());
-            self.model.save(path)?;
-            *self.tensors() = without_state;
-            self.next_save = Self::after(start.elapsed().as_millis() as u64);
-        }
-        Ok(())
-    }
-
-    /// When the next checkpoint is due: late enough that saving takes at most 2% of the time.
-    fn after(saving_milliseconds: u64) -> Instant {
-        Instant::now() + Duration::from_millis((50 * saving_milliseconds).max(1000))
-    }
 }

@@ -20,13 +20,8 @@ impl<'a> Layer<'a> for Average<'a> {
     }
 
     fn plan(&self, _lanes: usize) -> Plan {
-        Plan {
-            name: "average",
-            output: self.output,
-            placement: Placement::InPlace,
-            work_bytes: self.input.channels as usize * size_of::<u32>(),
-            macs: 0,
-        }
+        let work_bytes = self.input.channels as usize * size_of::<u32>();
+        Plan::without_weights("average", self.output, Placement::InPlace, work_bytes)
     }
 
     /// An output pixel never lies after its window's first pixel, so it overwrites nothing that a

@@ -7,9 +7,10 @@ use core::array;
 
 use super::activation::Activation;
 use super::matrix::Matrix;
+use super::patches::{self, Patches};
 use super::{Buffers, Layer, Placement, Plan, carve};
 use crate::format::{ConvRecord, MAX_BRIGHTNESS_SQUARED, MAX_PATCH, Reader};
-use crate::tile::{LANES, Pair, Tile};
+use crate::tile::{Pair, Tile};
 use crate::{Shape, contrast};
 
 pub struct Conv<'a> {
@@ -40,27 +41,22 @@ impl<'a> Layer<'a> for Conv<'a> {
     }
 
     fn plan(&self, lanes: usize) -> Plan {
-        let lane_bytes = self.weights.steps * size_of::<Pair>() + self.peaks() * size_of::<i32>();
         let positions = self.output.pixels() * self.record.pooling.area();
         Plan {
             name: "conv",
             output: self.output,
             placement: Placement::Beside,
-            work_bytes: alignment(lanes) - 4
-                + lanes * lane_bytes
-                + self.weights.steps * size_of::<[u32; 2]>(),
+            work_bytes: patches::work_bytes(self.weights.steps, lanes)
+                + lanes * self.peaks() * size_of::<i32>(),
             macs: positions as u64 * self.patch().values() as u64 * u64::from(self.record.filters),
+            filters: self.record.filters,
         }
     }
 
     #[inline(always)]
     fn run<const L: usize>(&self, tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
-        let skip = buffers.work.as_ptr().addr().wrapping_neg() % alignment(L);
-        carve::<u8>(&mut buffers.work, skip)?;
-        let columns = carve::<[Pair; L]>(&mut buffers.work, self.weights.steps)?;
+        let mut patches = Patches::<L>::carve(&mut buffers.work, self.input, self.record.window)?;
         let peaks = carve::<[i32; L]>(&mut buffers.work, self.peaks())?;
-        let taps = carve::<[u32; 2]>(&mut buffers.work, self.weights.steps)?;
-        self.list_taps(taps.as_flattened_mut());
         let ConvRecord { window, pooling, contrast_floor, .. } = *self.record;
         let stride = window.stride as usize;
         let channels = self.output.channels as usize;
@@ -76,18 +72,18 @@ impl<'a> Layer<'a> for Conv<'a> {
                     let shifted = buffers.input.get(self.input.offset(y * stride, x * stride)..)?;
                     tile.outlined(
                         #[inline(always)]
-                        || self.gather(shifted, &corners, taps, columns),
+                        || patches.gather(shifted, &corners, i16::from),
                     )?;
                     if contrast_floor > 0 {
                         let depth = self.patch().values() as u32;
                         tile.outlined(
                             #[inline(always)]
-                            || contrast::normalize(columns, depth, self.record),
+                            || contrast::normalize(patches.columns, depth, self.record),
                         );
                     }
                     tile.outlined(
                         #[inline(always)]
-                        || self.raise_peaks(tile, columns, peaks),
+                        || self.raise_peaks(tile, patches.columns, peaks),
                     );
                 }
             }
@@ -122,39 +118,6 @@ impl Conv<'_> {
         self.input.offset(y * stride, x * stride)
     }
 
-    /// Lists where each of a patch's values lies from its corner. Padding repeats the corner.
-    fn list_taps(&self, taps: &mut [u32]) {
-        let (run, pitch) = (self.patch().row_values(), self.input.row_values());
-        taps.fill(0);
-        let rows = taps.chunks_mut(run).take(self.record.window.height as usize);
-        for (y, row) in rows.enumerate() {
-            row.iter_mut().zip(y * pitch..).for_each(|(tap, offset)| *tap = offset as u32);
-        }
-    }
-
-    /// Copies the patch at each corner into its lane of `columns`.
-    #[inline(always)]
-    fn gather<const L: usize>(
-        &self,
-        input: &[u8],
-        corners: &[usize; L],
-        taps: &[[u32; 2]],
-        columns: &mut [[Pair; L]],
-    ) -> Option<()> {
-        // With one length for all lanes, a tap's bounds are checked once.
-        let span = self.input.offset(self.patch().height as usize - 1, self.patch().width as usize);
-        let mut patches = [input; L];
-        for (patch, &corner) in patches.iter_mut().zip(corners) {
-            *patch = input.get(corner..)?.get(..span)?;
-        }
-        for (step, &[x, y]) in columns.iter_mut().zip(taps) {
-            for (pair, patch) in step.iter_mut().zip(patches) {
-                *pair = Pair([(*patch.get(x as usize)?).into(), (*patch.get(y as usize)?).into()]);
-            }
-        }
-        Some(())
-    }
-
     /// Raises each output channel's peak to its response to the columns.
     #[allow(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
     #[inline(always)]
@@ -168,7 +131,7 @@ impl Conv<'_> {
             self.weights.times_columns(
                 tile,
                 columns,
-                peaks.as_chunks_mut().0,
+                peaks.as_chunks_mut().0.iter_mut(),
                 #[inline(always)]
                 |peaks, sums| raise::<L, 1, 2>(peaks, sums),
             );
@@ -176,17 +139,12 @@ impl Conv<'_> {
             self.weights.times_columns(
                 tile,
                 columns,
-                peaks.as_chunks_mut().0,
+                peaks.as_chunks_mut().0.iter_mut(),
                 #[inline(always)]
                 |peaks, sums| raise::<L, 2, 4>(peaks, sums),
             );
         }
     }
-}
-
-/// Vectors of columns start on a cache line. A microcontroller's few need only whole words.
-fn alignment(lanes: usize) -> usize {
-    if lanes > LANES { 64 } else { 4 }
 }
 
 /// Raises the `CHANNELS` peaks that belong to two filters.

@@ -32,6 +32,7 @@ impl<'a> Layer<'a> for Dense<'a> {
             placement: Placement::Beside,
             work_bytes: self.weights.work_bytes(),
             macs: self.inputs as u64 * u64::from(self.output.channels),
+            filters: 0,
         }
     }
 

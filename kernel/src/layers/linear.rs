@@ -34,6 +34,7 @@ impl<'a> Layer<'a> for Linear<'a> {
             placement: Placement::Scores { logit_step: self.logit_step },
             work_bytes: self.weights.work_bytes(),
             macs: self.inputs as u64 * u64::from(self.output.channels),
+            filters: 0,
         }
     }
 

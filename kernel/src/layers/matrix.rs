@@ -50,8 +50,8 @@ impl<'a> Matrix<'a> {
         &self,
         tile: impl Tile<L>,
         columns: &[[Pair; L]],
-        state: &mut [S],
-        consume: impl Fn(&mut S, [[i32; L]; 2]),
+        state: impl Iterator<Item = S>,
+        mut consume: impl FnMut(S, [[i32; L]; 2]),
     ) {
         let rows = self.quads.chunks_exact(columns.len()).zip(state);
         if columns.len() <= MAX_STEPS {

@@ -2,26 +2,37 @@
 
 mod activation;
 mod average;
+mod collect;
 mod conv;
 mod dense;
+mod factor;
 mod linear;
 mod matrix;
+mod normalize;
+mod patches;
+mod signed;
 
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Shape;
-use crate::format::{AverageRecord, ConvRecord, DenseRecord, LinearRecord, Reader};
+use crate::format::{
+    AverageRecord, CollectRecord, ConvRecord, DenseRecord, FactorRecord, LinearRecord,
+    NormalizeRecord, Reader, SignedRecord,
+};
 use crate::tile::Tile;
 
 /// What the model needs to know of a layer to place its buffers and describe it.
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub name: &'static str,
+    /// What the next layer takes.
     pub output: Shape,
     pub placement: Placement,
     /// Temporary memory, a multiple of 4.
     pub work_bytes: usize,
     pub macs: u64,
+    /// Zero unless the layer is a convolution.
+    pub filters: u32,
 }
 
 /// What a layer's output is, and where it goes.
@@ -31,20 +42,36 @@ pub enum Placement {
     Beside,
     /// One byte a value, over the input. The layer finds its input in its output buffer.
     InPlace,
+    /// As [`Self::Beside`], and then the reconstruction error as a `u32`.
+    WithError,
+    /// This many bytes, after those collected before. The next layer takes this one's input or,
+    /// after the last, all that was collected.
+    Collected { bytes: usize, is_last: bool },
     /// One `i32` a class, beside the input. No layer may follow.
     Scores { logit_step: f32 },
 }
 
 impl Plan {
+    fn without_weights(
+        name: &'static str,
+        output: Shape,
+        placement: Placement,
+        work_bytes: usize,
+    ) -> Self {
+        Self { name, output, placement, work_bytes, macs: 0, filters: 0 }
+    }
+
     pub fn output_bytes(&self) -> usize {
         match self.placement {
             Placement::Scores { .. } => self.output.values() * size_of::<i32>(),
-            _ => self.output.values(),
+            Placement::WithError => self.output.values() + size_of::<u32>(),
+            Placement::Collected { bytes, .. } => bytes,
+            Placement::Beside | Placement::InPlace => self.output.values(),
         }
     }
 }
 
-/// A layer's memory, sized by its [`Plan`]. `output` and `work` are aligned to 4.
+/// A layer's memory, sized by its [`Plan`]. `work` and the scores are aligned to 4.
 pub struct Buffers<'a> {
     pub input: &'a [u8],
     pub output: &'a mut [u8],
@@ -105,6 +132,10 @@ kinds! {
     conv::Conv = ConvRecord,
     average::Average = AverageRecord,
     linear::Linear = LinearRecord,
+    normalize::Normalize = NormalizeRecord,
+    factor::Factor = FactorRecord,
+    signed::Signed = SignedRecord,
+    collect::Collect = CollectRecord,
 }
 
 /// Takes `count` values off the front of a work buffer.

@@ -1,0 +1,185 @@
+//! Batch VB and Gibbs sampling, which hold the weights of all their images.
+
+use ndarray::{Array1, Array2, Axis, arr0, s};
+
+use super::learner::{Learner, squared_error};
+use super::{Cfa, Inference};
+use crate::Result;
+use crate::data::Source;
+use crate::factor::convolve::Bank;
+use crate::factor::group::{deinterleave, interleave};
+use crate::factor::vb::Posterior;
+use crate::factor::{Dictionary, Group, gibbs};
+use crate::math::{self, simd};
+use crate::tensors::Tensors;
+use crate::train::Session;
+
+pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Result<()> {
+    let (epochs, count, key) = (settings.epochs(), settings.images(), session.key().named("batch"));
+    if session.tensors().has("switches") && session.errors().len() == epochs {
+        return Ok(());
+    }
+    // A finished layer has not kept its images' weights, so more epochs mean a new start.
+    let mut run = match session.tensors().has("chain.weights") {
+        true => Run::resume(
+            Learner::load(settings, session.tensors(), inputs.shape(), count)?,
+            session.tensors(),
+        )?,
+        false => {
+            let mut learner = Learner::start(settings, inputs, session)?;
+            if epochs == 0 {
+                return learner.finish_on(inputs, session.tensors());
+            }
+            learner.dictionary.images = count;
+            Run::new(learner, inputs, &key.sample(inputs.len(), count))?
+        }
+    };
+
+    let bar = session.bar(epochs.saturating_sub(run.learner.steps));
+    session
+        .expect_checkpoints_of(run.groups.iter().map(|group| size_of_val(&*group.weights)).sum());
+    while run.learner.steps < epochs {
+        let epoch = run.learner.steps;
+        let objective = match settings.inference {
+            Inference::Gibbs => {
+                let likelihood = gibbs::step(&mut run.chain, &mut run.groups, key.at(epoch));
+                run.collect(
+                    likelihood / count as f64,
+                    epoch >= settings.burn_in.unwrap_or(0) as usize,
+                )
+            }
+            _ => {
+                let mut posterior = Posterior::refine(&run.chain, std::mem::take(&mut run.groups));
+                posterior.learn(&mut run.chain, 1.0);
+                let bound = posterior.bound(&run.chain) / count as f64;
+                run.groups = posterior.groups;
+                run.keep();
+                bound as f32
+            }
+        };
+        run.objectives.push(objective);
+        run.learner.steps += 1;
+        let error = squared_error(&run.groups) / (count * inputs.shape().values()) as f64;
+        session.errors().push(error as f32);
+        session.record(epoch + 1, Some(objective), |images| run.learner.error(images))?;
+        bar.describe(format!("error {error:.4}"));
+        bar.advance(1);
+        session.checkpoint(|tensors| run.store(tensors))?;
+    }
+
+    let Run { learner, switches, counts, objectives, .. } = run;
+    learner.finish(switches, session.tensors());
+    session.tensors().set("objectives", Array1::from(objectives));
+    if settings.inference == Inference::Gibbs {
+        session.tensors().set("counts", counts);
+    }
+    Ok(())
+}
+
+struct Run {
+    /// Has the state to keep: VB's latest, or the likeliest sample that has been collected.
+    learner: Learner,
+    switches: Array2<f32>,
+    likelihood: f32,
+    /// The current state.
+    chain: Dictionary,
+    groups: Vec<Group>,
+    /// For each number of used filters, the collected samples that had it.
+    counts: Array1<f32>,
+    /// The bound or log-likelihood an image, after each epoch.
+    objectives: Vec<f32>,
+}
+
+impl Run {
+    fn new(learner: Learner, inputs: &dyn Source, images: &[usize]) -> Result<Self> {
+        let mut groups = Vec::new();
+        for part in images.chunks(1024) {
+            groups.extend(learner.infer(&learner.dictionary, &inputs.fetch(part)?).groups);
+        }
+        Ok(Self {
+            switches: learner.switches(&groups),
+            likelihood: f32::MIN,
+            chain: learner.dictionary.clone(),
+            groups,
+            counts: Array1::zeros(learner.dictionary.truncation + 1),
+            objectives: Vec::new(),
+            learner,
+        })
+    }
+
+    fn keep(&mut self) {
+        self.learner.dictionary = self.chain.clone();
+        self.learner.used = self.chain.used();
+        self.switches = self.learner.switches(&self.groups);
+    }
+
+    fn collect(&mut self, likelihood: f64, is_past_burn_in: bool) -> f32 {
+        let likelihood = likelihood as f32;
+        if likelihood > self.likelihood {
+            self.keep();
+        }
+        if is_past_burn_in {
+            self.counts[self.chain.used().len()] += 1.0;
+            self.likelihood = self.likelihood.max(likelihood);
+        }
+        likelihood
+    }
+
+    /// One image a row, so that a machine with other vectors can go on.
+    fn store(&self, tensors: &mut Tensors) {
+        self.learner.store(tensors);
+        self.chain.store(tensors, "chain.");
+        let mut rows = |name: &str, map: fn(&Group) -> &[f32]| {
+            let mut rows =
+                Array2::zeros((self.chain.images, map(&self.groups[0]).len() / simd::lanes()));
+            for (mut rows, group) in
+                rows.axis_chunks_iter_mut(Axis(0), simd::lanes()).zip(&self.groups)
+            {
+                rows.assign(&deinterleave(map(group), group.count));
+            }
+            tensors.set(name, rows);
+        };
+        rows("chain.weights", |group| &group.weights);
+        rows("chain.residuals", |group| &group.residual);
+        rows("chain.switches", |group| math::flat(&group.switches));
+        rows("chain.noise", |group| math::flat(&group.precision));
+        tensors.set("best_switches", self.switches.clone());
+        tensors.set("best_likelihood", arr0(self.likelihood));
+        tensors.set("counts", self.counts.clone());
+        tensors.set("objectives", Array1::from(self.objectives.clone()));
+    }
+
+    fn resume(learner: Learner, tensors: &mut Tensors) -> Result<Self> {
+        let mut chain = learner.dictionary.clone();
+        chain.restore(tensors, "chain.", chain.len())?;
+        let (bank, images, geometry) =
+            (Bank::new(chain.filters.view()), chain.images, &chain.geometry);
+        let weights =
+            tensors.take("chain.weights", (images, geometry.corners.len() * bank.slots))?;
+        let residuals = tensors.take("chain.residuals", (images, geometry.input.values()))?;
+        let switches = tensors.take("chain.switches", (images, bank.slots))?;
+        let noise = tensors.take("chain.noise", (images, 1))?;
+        let groups = math::split(images, simd::lanes()).into_iter().map(|part| {
+            let mut group = Group::new(&chain, &bank, residuals.slice(s![part.clone(), ..]));
+            group.weights = interleave(weights.slice(s![part.clone(), ..]));
+            group
+                .switches
+                .slice_mut(s![.., ..part.len()])
+                .assign(&switches.slice(s![part.clone(), ..]).t());
+            group.precision.slice_mut(s![..part.len()]).assign(&noise.slice(s![part, 0]));
+            group
+        });
+        let groups: Vec<Group> = groups.collect();
+        let run = Self {
+            switches: tensors.take("best_switches", learner.switches(&groups).dim())?,
+            likelihood: tensors.take("best_likelihood", ())?[()],
+            counts: tensors.take("counts", chain.truncation + 1)?,
+            objectives: tensors.take("objectives", learner.steps)?.to_vec(),
+            learner,
+            chain,
+            groups,
+        };
+        tensors.0.retain(|name, _| !name.starts_with("chain."));
+        Ok(run)
+    }
+}

@@ -1,0 +1,196 @@
+//! What all three inference methods share: the start, the stored state, and the finish.
+
+use std::sync::Arc;
+
+use ndarray::{Array1, Array2, Axis, arr0, s};
+use retinula_kernel::Shape;
+
+use super::preparation::Preparation;
+use super::{Cfa, Start};
+use crate::data::{Images, Source};
+use crate::factor::vb::{Posterior, normalize};
+use crate::factor::{Dictionary, Geometry, Group};
+use crate::math::random::Key;
+use crate::math::{self, flat_mut};
+use crate::tensors::Tensors;
+use crate::train::Session;
+use crate::{Error, Result};
+
+/// The most images in the stored matrix of switches.
+const SHOWN_IMAGES: usize = 200;
+/// The coding step, as a share of the longest that converges.
+const STEP_SHARE: f32 = 0.75;
+
+/// A layer's dictionary, with the way to its inputs.
+pub struct Learner {
+    pub settings: Cfa,
+    pub preparation: Preparation,
+    pub dictionary: Dictionary,
+    /// The filters that make the layer's output, the most used first.
+    pub used: Vec<usize>,
+    /// The updates of the filters since the warm-up.
+    pub steps: usize,
+}
+
+impl Learner {
+    /// Starts the session's layer, and warms it up.
+    pub(super) fn start(
+        settings: &Cfa,
+        inputs: &dyn Source,
+        session: &mut Session,
+    ) -> Result<Self> {
+        let (input, key) = (inputs.shape(), session.key().named("warm-up"));
+        *session.tensors() = Tensors::default();
+        session.errors().clear();
+        Preparation::fit(settings, inputs, session.tensors())?;
+        let (filters, dictionary) =
+            (settings.filters as usize, empty(settings, input, inputs.len()));
+        let mut learner = Self {
+            settings: settings.clone(),
+            preparation: Preparation::load(settings, session.tensors(), input)?,
+            dictionary: dictionary.with_noise(filters, key.named("noise")),
+            used: Vec::new(),
+            steps: 0,
+        };
+        if settings.start == Start::Patches {
+            let images = learner.preparation.apply(&learner.draw(inputs, key.named("images"))?);
+            learner.dictionary.seed(
+                &Vec::from_iter(0..filters),
+                images.view(),
+                key.named("patches"),
+            );
+        }
+        let steps = settings.warm_up as usize;
+        let bar = session.bar(steps);
+        bar.describe("in the warm-up".into());
+        for step in 0..steps {
+            let images = learner.preparation.apply(&learner.draw(inputs, key.at(step))?);
+            learner.dictionary.warm_up(images.view(), step, steps, key.at(step));
+            bar.advance(1);
+        }
+        learner.used = learner.dictionary.used();
+        session.record(0, None, |images| learner.error(images))?;
+        Ok(learner)
+    }
+
+    /// Reads what [`Self::store`] wrote. The dictionary is learned from this many `images`.
+    pub fn load(settings: &Cfa, tensors: &Tensors, input: Shape, images: usize) -> Result<Self> {
+        let mut dictionary = empty(settings, input, images);
+        dictionary.restore(tensors, "", tensors.rows("filters"))?;
+        let used = tensors.get("used", tensors.rows("used"))?;
+        let used: Vec<usize> = used.iter().map(|&filter| filter as usize).collect();
+        if used.is_empty()
+            || used.len() > dictionary.len()
+            || used.iter().any(|&filter| filter >= dictionary.len())
+        {
+            return Err(Error::Model("`used` must list some of the filters".into()));
+        }
+        let preparation = Preparation::load(settings, tensors, input)?;
+        let steps = tensors.get("steps", ())?[()] as usize;
+        Ok(Self { settings: settings.clone(), preparation, dictionary, used, steps })
+    }
+
+    pub(super) fn store(&self, tensors: &mut Tensors) {
+        self.dictionary.store(tensors, "");
+        tensors.set("used", Array1::from_iter(self.used.iter().map(|&filter| filter as f32)));
+        tensors.set("steps", arr0(self.steps as f32));
+    }
+
+    /// Stores all that a trained layer has. `switches` has one row an image.
+    pub(super) fn finish(&self, switches: Array2<f32>, tensors: &mut Tensors) {
+        self.store(tensors);
+        tensors.set("switches", switches);
+        tensors.set("coding_step", arr0(2.0 * STEP_SHARE / self.used_dictionary().squared_norm()));
+    }
+
+    /// [`Self::finish`], with switches that are inferred for some of the images.
+    pub(super) fn finish_on(&self, inputs: &dyn Source, tensors: &mut Tensors) -> Result<()> {
+        let count = SHOWN_IMAGES.min(2 * self.settings.batch as usize);
+        let mut switches = Array2::zeros((0, self.dictionary.len()));
+        for part in math::spread(inputs.len(), count).chunks(self.settings.batch as usize) {
+            let groups = self.infer(&self.dictionary, &inputs.fetch(part)?).groups;
+            switches.append(Axis(0), self.switches(&groups).view()).expect("rows of one length");
+        }
+        self.finish(switches, tensors);
+        Ok(())
+    }
+
+    /// The first images' switches, one image a row.
+    pub(super) fn switches(&self, groups: &[Group]) -> Array2<f32> {
+        let filters = self.dictionary.len();
+        let images = groups.iter().flat_map(|group| {
+            (0..group.count).map(move |lane| group.switches.slice(s![..filters, lane]))
+        });
+        let images: Vec<_> = images.take(SHOWN_IMAGES).collect();
+        ndarray::stack(Axis(0), &images).expect("at least one image")
+    }
+
+    /// A random mini-batch.
+    pub(super) fn draw(&self, inputs: &dyn Source, key: Key) -> Result<Images> {
+        inputs.fetch(&key.named("batch").sample(inputs.len(), self.settings.batch as usize))
+    }
+
+    pub fn infer(&self, dictionary: &Dictionary, images: &Images) -> Posterior {
+        Posterior::infer(dictionary, self.preparation.apply(images).view())
+    }
+
+    /// The used filters, at unit length.
+    pub fn used_dictionary(&self) -> Dictionary {
+        let mut dictionary = self.dictionary.select(&self.used);
+        for mut filter in dictionary.filters.rows_mut() {
+            normalize(flat_mut(&mut filter));
+        }
+        dictionary
+    }
+
+    /// The root of the squared residuals over the squared images, under the variational posterior.
+    pub(super) fn error(&self, images: &Images) -> f32 {
+        let dictionary = self.used_dictionary();
+        let (mut residuals, mut total) = (0.0, f64::MIN_POSITIVE);
+        for part in math::split(images.len(), self.settings.batch as usize) {
+            let rows = self.preparation.apply(&images.select(&Vec::from_iter(part)));
+            residuals += squared_error(&Posterior::infer(&dictionary, rows.view()).groups);
+            total += f64::from(rows.pow2().sum());
+        }
+        (residuals / total).sqrt() as f32
+    }
+}
+
+pub(super) fn squared_error(groups: &[Group]) -> f64 {
+    groups.iter().map(|group| f64::from(group.squared_errors().sum())).sum()
+}
+
+fn empty(settings: &Cfa, input: Shape, images: usize) -> Dictionary {
+    let geometry = Arc::new(Geometry::new(input, settings.window(input)));
+    Dictionary::empty(
+        geometry,
+        settings.priors,
+        settings.filters as usize,
+        images,
+        settings.rounds as usize,
+    )
+}
+
+impl Dictionary {
+    pub(super) fn store(&self, tensors: &mut Tensors, prefix: &str) {
+        tensors.set(&format!("{prefix}filters"), self.filters.clone());
+        tensors.set(&format!("{prefix}precisions"), self.precisions.clone());
+        tensors.set(&format!("{prefix}usage"), self.usage.clone());
+        tensors.set(&format!("{prefix}energy"), self.energy.clone());
+    }
+
+    pub(super) fn restore(
+        &mut self,
+        tensors: &Tensors,
+        prefix: &str,
+        filters: usize,
+    ) -> Result<()> {
+        let shape = (filters.min(self.truncation), self.geometry.taps.len());
+        self.filters = tensors.get(&format!("{prefix}filters"), shape)?.to_owned();
+        self.precisions = tensors.get(&format!("{prefix}precisions"), shape)?.to_owned();
+        self.usage =
+            tensors.get(&format!("{prefix}usage"), shape.0)?.mapv(|share| share.clamp(0.0, 1.0));
+        self.energy = tensors.get(&format!("{prefix}energy"), shape.0)?.to_owned();
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! Online VB: each mini-batch moves the filters by a falling rate (algorithm 1 of the paper).
+
+use ndarray::arr0;
+
+use super::Cfa;
+use super::learner::{Learner, squared_error};
+use crate::data::{Images, Source};
+use crate::layers::Settings;
+use crate::model::Layer;
+use crate::train::{self, Session};
+use crate::{Error, Result};
+
+pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Result<()> {
+    let (epoch_steps, key) = (settings.epoch_steps(), session.key().named("online"));
+    let steps = settings.epochs() * epoch_steps;
+    let mut learner = match session.is_new() {
+        true => Learner::start(settings, inputs, session)?,
+        false => Learner::load(settings, session.tensors(), inputs.shape(), inputs.len())?,
+    };
+    if learner.steps >= steps && session.tensors().has("switches") {
+        return Ok(());
+    }
+    session.tensors().0.remove("switches");
+    let mut below = if settings.joint { Below::all(session)? } else { Vec::new() };
+    let source = if settings.joint { session.images() } else { inputs };
+    let mut error = session.tensors().take("error_so_far", ()).map_or(0.0, |error| error[()]);
+
+    let bar = session.bar(steps.saturating_sub(learner.steps));
+    while learner.steps < steps {
+        let mut images = learner.draw(source, key.at(learner.steps))?;
+        for (lower, layer) in below.iter_mut().zip(session.layers_below()) {
+            images = lower.step(layer, &images)?;
+        }
+        error += learner.step(&images) / epoch_steps as f32;
+        learner.used = learner.dictionary.used();
+        if learner.steps.is_multiple_of(epoch_steps) {
+            bar.describe(format!("error {error:.4}"));
+            session.errors().push(std::mem::take(&mut error));
+            session.record(learner.steps / epoch_steps, None, |images| learner.error(images))?;
+        }
+        bar.advance(1);
+        session.checkpoint(|tensors| {
+            learner.store(tensors);
+            tensors.set("error_so_far", arr0(error));
+        })?;
+    }
+    for (Below(lower), layer) in below.iter().zip(session.layers_below()) {
+        let switches =
+            layer.tensors.0.remove("switches").and_then(|array| array.into_dimensionality().ok());
+        lower.finish(switches.unwrap_or_default(), &mut layer.tensors);
+    }
+    learner.finish_on(inputs, session.tensors())
+}
+
+impl Learner {
+    /// Learns from a mini-batch, and gives its mean squared residual.
+    fn step(&mut self, images: &Images) -> f32 {
+        let mut posterior = self.infer(&self.dictionary, images);
+        let error = squared_error(&posterior.groups) / images.bytes.len() as f64;
+        let rate = (self.settings.tau + self.steps as f32).powf(-self.settings.kappa);
+        posterior.learn(&mut self.dictionary, rate);
+        self.steps += 1;
+        error as f32
+    }
+}
+
+/// A lower layer that learns on with the one in training. It keeps its choice of used filters and its
+/// ranges, so that its outputs keep their meaning.
+struct Below(Learner);
+
+impl Below {
+    fn all(session: &mut Session) -> Result<Vec<Self>> {
+        let (mut input, images) = (session.images().shape(), session.images().len());
+        let load = |layer: &mut Layer| {
+            let Settings::Cfa(settings) = &layer.settings else {
+                return Err(Error::Recipe("`joint` needs `cfa` layers below it".into()));
+            };
+            let learner = Learner::load(settings, &layer.tensors, input, images)?;
+            input = train::network(std::slice::from_ref(layer), input)?.output();
+            Ok(Self(learner))
+        };
+        session.layers_below().iter_mut().map(load).collect()
+    }
+
+    /// Learns from a mini-batch, and gives the layer's new outputs for it.
+    fn step(&mut self, layer: &mut Layer, images: &Images) -> Result<Images> {
+        self.0.step(images);
+        self.0.store(&mut layer.tensors);
+        train::outputs(std::slice::from_ref(layer), images)
+    }
+}

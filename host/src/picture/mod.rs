@@ -1,0 +1,77 @@
+//! Pictures of what a model has learned.
+
+pub mod factor;
+
+use std::io::Cursor;
+use std::path::Path;
+
+use image::{ImageFormat, Rgb, RgbImage};
+use ndarray::ArrayView3;
+
+use crate::network::{Network, Stage};
+use crate::{Error, Result, files};
+
+/// The most filters in one picture.
+const MOST_FILTERS: usize = 400;
+/// The least side of one filter's tile, in pixels.
+const TILE_SIDE: usize = 56;
+const GAP: u32 = 4;
+
+/// Saves the first layer's filters as a PNG, with whitening folded in: as they meet the pixels.
+pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
+    let first = network.stages.iter().find_map(|(_, stage)| match stage {
+        Stage::Conv(conv) => {
+            Some((&conv.affine.weights, conv.patches.window.patch(conv.patches.input)))
+        }
+        Stage::Dense(dense) => Some((&dense.affine.weights, dense.input)),
+        _ => None,
+    });
+    let (weights, shape) = first.ok_or(Error::Setting("the model has no filters".into()))?;
+    let sides = [shape.height, shape.width, shape.channels].map(|side| side as usize);
+    let filters = weights.outer_iter().take(MOST_FILTERS);
+    let tiles = filters.map(|filter| tile(filter.to_shape(sides).expect("a whole filter").view()));
+    save(&wide_sheet(&Vec::from_iter(tiles)), path)
+}
+
+fn save(picture: &RgbImage, path: &Path) -> Result<()> {
+    let mut png = Cursor::new(Vec::new());
+    picture.write_to(&mut png, ImageFormat::Png).map_err(|error| Error::data(path, error))?;
+    files::write(path, png.get_ref())
+}
+
+/// A [`sheet`] that is about two and a half times as wide as it is high.
+fn wide_sheet(tiles: &[RgbImage]) -> RgbImage {
+    let aspect = (tiles[0].height() + GAP) as f32 / (tiles[0].width() + GAP) as f32;
+    let columns = (2.5 * tiles.len() as f32 * aspect).sqrt().round() as u32;
+    sheet(tiles, columns.clamp(1, tiles.len() as u32))
+}
+
+/// Tiles of one size, row by row.
+fn sheet(tiles: &[RgbImage], columns: u32) -> RgbImage {
+    let (width, height) = (tiles[0].width() + GAP, tiles[0].height() + GAP);
+    let rows = (tiles.len() as u32).div_ceil(columns);
+    let mut sheet = RgbImage::from_pixel(columns * width + GAP, rows * height + GAP, Rgb([255; 3]));
+    for (index, tile) in (0..).zip(tiles) {
+        let (x, y) = (GAP + index % columns * width, GAP + index / columns * height);
+        image::imageops::replace(&mut sheet, tile, x.into(), y.into());
+    }
+    sheet
+}
+
+/// A map on a scale of its own, with zero at mid-grey.
+fn tile(map: ArrayView3<f32>) -> RgbImage {
+    let largest = map.fold(f32::MIN_POSITIVE, |largest, value| value.abs().max(largest));
+    shaded(map, |value| 128.0 + 127.0 * (value / largest))
+}
+
+/// A map, enlarged if it is small. Channels other than RGB stand side by side.
+fn shaded(map: ArrayView3<f32>, shade: impl Fn(f32) -> f32) -> RgbImage {
+    let (height, width, channels) = map.dim();
+    let zoom = TILE_SIDE.div_ceil(height.max(width));
+    let planes = if channels == 3 { 1 } else { channels };
+    RgbImage::from_fn((width * planes * zoom) as u32, (height * zoom) as u32, |x, y| {
+        let (y, x) = (y as usize / zoom, x as usize / zoom);
+        let shown = if channels == 3 { [0, 1, 2] } else { [x / width; 3] };
+        Rgb(shown.map(|channel| shade(map[[y, x % width, channel]]) as u8))
+    })
+}

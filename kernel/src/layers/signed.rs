@@ -1,0 +1,32 @@
+//! One signed channel from each filter's two: the value of larger magnitude, computed in place.
+
+use super::{Buffers, Layer, Placement, Plan};
+use crate::Shape;
+use crate::format::Reader;
+use crate::tile::Tile;
+
+pub struct Signed<'a> {
+    output: Shape,
+    record: core::marker::PhantomData<&'a ()>,
+}
+
+impl<'a> Layer<'a> for Signed<'a> {
+    fn parse(_body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+        let output = Shape { channels: input.channels / 2, ..input };
+        input.channels.is_multiple_of(2).then_some(Self { output, record: Default::default() })
+    }
+
+    fn plan(&self, _lanes: usize) -> Plan {
+        Plan::without_weights("signed", self.output, Placement::InPlace, 0)
+    }
+
+    #[inline(always)]
+    fn run<const L: usize>(&self, _tile: impl Tile<L>, buffers: Buffers) -> Option<()> {
+        for index in 0..self.output.values() {
+            let &[high, low] = buffers.output.get(2 * index..)?.first_chunk()?;
+            *buffers.output.get_mut(index)? =
+                if high >= low { 128 + high / 2 } else { 128 - low / 2 };
+        }
+        Some(())
+    }
+}
