@@ -97,7 +97,11 @@ fn threads_and_resuming_do_not_change_a_model() {
 fn a_killed_run_of_each_method_goes_on_from_its_checkpoint() {
     let folder = Folder::with_figures();
     let top = "[[layer]]\nkind = 'cfa'\nfilters = 6\nsize = 3\nimages = 70\nwarm_up = 4\n";
-    for keys in ["joint = true", "inference = 'vb'", "inference = 'gibbs'\nburn_in = 2"] {
+    for keys in [
+        "joint = true\ncrop = 5",
+        "inference = 'vb'\ncrop = [4, 6]",
+        "inference = 'gibbs'\nburn_in = 2",
+    ] {
         let recipe = |epochs: usize| format!("{CFA}{top}{keys}\nepochs = {epochs}");
         folder.write("recipe.toml", recipe(1_000_000));
         let mut run =

@@ -11,7 +11,8 @@ use retinula::{Shape, train};
 
 use crate::support::{Stream, input, stream};
 
-const METHODS: [&str; 3] = ["online-vb", "vb", "gibbs"];
+const METHODS: [&str; 4] =
+    ["inference = 'online-vb'", "inference = 'vb'", "inference = 'gibbs'", "crop = 20"];
 
 /// 150 images, each of four filters at random places with random signs and sizes, and some noise.
 fn scatter(filters: &Array4<f32>, shape: Shape, stream: &mut Stream) -> Images {
@@ -98,11 +99,11 @@ fn likeness(a: ArrayView3<f32>, b: ArrayView3<f32>) -> f32 {
 
 /// Trains with four times too many filters. Gives the number used, and for each planted filter its
 /// best likeness to one of those.
-fn recover(planted: &Array4<f32>, images: &Images, method: &str, seed: u64) -> (usize, Vec<f32>) {
+fn recover(planted: &Array4<f32>, images: &Images, keys: &str, seed: u64) -> (usize, Vec<f32>) {
     let (count, height, width, channels) = planted.dim();
     let recipe = format!(
         "[[layer]]\nkind = 'cfa'\nfilters = {}\nsize = [{height}, {width}]\npool = 1\ncontrast = false\n\
-         inference = '{method}'\nepochs = 10",
+         {keys}\nepochs = 10",
         4 * count
     );
     let found = used(&trained(images, &recipe, seed).layers[0]);
@@ -121,7 +122,7 @@ fn planted_filters_and_their_number_are_found() {
         ((4, 1, 16, 2), Shape::new(1, 200, 2), false),
     ];
     for ((size, shape, is_smooth), seed) in
-        cases.into_iter().flat_map(|case| (0..3).map(move |seed| (case, seed)))
+        cases.into_iter().flat_map(|case| (0..4).map(move |seed| (case, seed)))
     {
         let mut stream = stream(seed);
         let mut planted = Array4::from_shape_simple_fn(size, || stream.sample(StandardNormal));

@@ -39,6 +39,7 @@ fn a_value_that_cannot_work_is_refused_before_training_starts() {
         ("kind = 'patch-rbm'\nsize = 13", "`size` is 13x13"),
         ("kind = 'patch-rbm'\npool = 9", "`pool` is 9x9"),
         ("kind = 'cfa'\nsize = [3, 13]", "`size` is 3x13"),
+        ("kind = 'cfa'\ncrop = 6", "`crop` must be at least"),
         ("kind = 'cfa'\npasses = 0", "`passes` is 0"),
         ("kind = 'cfa'\nfilters = 0", "`filters` is 0"),
         ("kind = 'cfa'\nbatch = 0", "`batch` is 0"),
@@ -97,12 +98,21 @@ fn every_built_in_recipe_trains_by_name() {
     let folder = Folder::with_figures();
     assert_eq!(
         Recipe::built_in().map(|(name, _)| name).collect::<Vec<_>>(),
-        ["dbn", "gaussian-rbm", "rbm"]
+        ["cfa", "dbn", "gaussian-rbm", "mnist", "rbm"]
     );
-    for (name, _) in Recipe::built_in() {
-        assert!(folder.json(&format!("train train.npy --limit 20 --size 6 --recipe {name} -o model"))["reconstruction_error"].is_f64());
+    for (name, text) in Recipe::built_in() {
+        let size = if text.contains("cfa") { 20 } else { 6 };
+        assert!(
+            folder.json(&format!(
+                "train train.npy --limit 20 --size {size} --recipe {name} -o model"
+            ))["reconstruction_error"]
+                .is_f64()
+        );
     }
-    folder.fails("train train.npy --recipe deep -o model", &["deep", "dbn, gaussian-rbm, rbm"]);
+    folder.fails(
+        "train train.npy --recipe deep -o model",
+        &["deep", "cfa, dbn, gaussian-rbm, mnist, rbm"],
+    );
 }
 
 #[test]

@@ -148,11 +148,44 @@ impl Geometry {
         weights: &[S::f32s],
         map: &mut [S::f32s],
     ) {
-        let (run, pitch) = (self.window.patch(self.input).row_values(), self.input.row_values());
-        for (&corner, &weight) in self.corners.iter().zip(weights) {
-            for (y, row) in filter.chunks_exact(run).enumerate() {
-                for (value, &tap) in map[corner + y * pitch..][..run].iter_mut().zip(row) {
-                    *value = simd.mul_add_e_f32s(weight, simd.splat_f32s(tap), *value);
+        let [height, width, rows, columns, channels] = [
+            self.window.height,
+            self.window.width,
+            self.positions.height,
+            self.positions.width,
+            self.input.channels,
+        ]
+        .map(|side| side as usize);
+        // With a margin of zeros, a block of pixels can take its weights from past a row's ends.
+        let (margin, zero) = (BLOCK - 1, simd.splat_f32s(0.0));
+        let pitch = columns + margin;
+        let mut padded = vec![zero; rows * pitch + margin];
+        for (padded, row) in padded[margin..].chunks_mut(pitch).zip(weights.chunks(columns)) {
+            padded[..columns].copy_from_slice(row);
+        }
+        for (y, line) in map.chunks_exact_mut(self.input.row_values()).enumerate() {
+            for (block, pixels) in line.chunks_mut(BLOCK * channels).enumerate() {
+                let left = block * BLOCK;
+                let across = (left + 1).saturating_sub(columns)..width.min(left + BLOCK);
+                for channel in 0..channels {
+                    let mut sums = [zero; BLOCK];
+                    for down in (y + 1).saturating_sub(rows)..height.min(y + 1) {
+                        let first = (y - down) * pitch + margin + left + 1 - across.end;
+                        let shifted =
+                            padded[first..][..across.len() + margin].array_windows::<BLOCK>();
+                        let taps = &filter[down * width * channels + channel..];
+                        for (weights, x) in shifted.zip(across.clone().rev()) {
+                            let tap = simd.splat_f32s(taps[x * channels]);
+                            for (sum, &weight) in sums.iter_mut().zip(weights) {
+                                *sum = simd.mul_add_e_f32s(tap, weight, *sum);
+                            }
+                        }
+                    }
+                    for (x, sum) in sums.into_iter().enumerate() {
+                        if let Some(value) = pixels.get_mut(x * channels + channel) {
+                            *value = simd.add_f32s(*value, sum);
+                        }
+                    }
                 }
             }
         }

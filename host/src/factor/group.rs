@@ -1,6 +1,6 @@
 //! The weights, switches and noise of as many images as a vector has lanes.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 use retinula_kernel::{Shape, Window};
 
@@ -112,13 +112,8 @@ pub(super) fn update_filters(
     let geometry = &*dictionary.geometry.clone();
     let lags = Lags::new(geometry);
     for filter in 0..dictionary.len() {
-        let users = groups.par_iter().filter(|group| group.uses(filter));
-        let parts: Vec<_> = users.map(|group| lags.sums(geometry, group, filter)).collect();
-        let mut sums = Array1::zeros(geometry.taps.len() + lags.geometry.taps.len());
-        parts.iter().for_each(|part| sums += part);
-
         let old = dictionary.filters.row(filter).to_owned();
-        choose(dictionary, filter, lags.quadratic(geometry, sums.view()));
+        choose(dictionary, filter, lags.likelihood(geometry, groups, filter));
         let fall = old - dictionary.filters.row(filter);
         groups.par_iter_mut().filter(|group| group.uses(filter)).for_each(|group| {
             geometry.spread(flat(&fall), &group.plane(filter), &mut group.residual);
@@ -127,13 +122,13 @@ pub(super) fn update_filters(
 }
 
 /// The shifts at which a map of weights meets itself under a filter. Half of them mirror the others.
-struct Lags {
+pub(super) struct Lags {
     /// A window of all shifts downward and sideways, on the map with a border of zeros.
     geometry: Geometry,
 }
 
 impl Lags {
-    fn new(Geometry { window, positions, .. }: &Geometry) -> Self {
+    pub fn new(Geometry { window, positions, .. }: &Geometry) -> Self {
         let (height, width) =
             (window.height.min(positions.height), 2 * window.width.min(positions.width) - 1);
         let padded = Shape::new(positions.height + height - 1, positions.width + width - 1, 1);
@@ -158,19 +153,37 @@ impl Lags {
         [gradient, self.geometry.tap_sums(&plane, &padded)].concat().into()
     }
 
-    fn quadratic(&self, geometry: &Geometry, sums: ArrayView1<f32>) -> Quadratic {
-        let (gradient, lags) = sums.split_at(Axis(0), geometry.taps.len());
-        let patch = geometry.window.patch(geometry.input);
-        let (width, lag_width) = (patch.width as usize, self.geometry.window.width as usize);
-        let pixels: Vec<_> = ndarray::indices((patch.height as usize, width)).into_iter().collect();
-        let curvature = Array2::from_shape_fn((pixels.len(), pixels.len()), |(a, b)| {
-            let (first, second) = (pixels[a.min(b)], pixels[a.max(b)]);
-            let across = (second.1 + lag_width / 2).checked_sub(first.1).filter(|&x| x < lag_width);
-            let sum = across.and_then(|x| lags.get((second.0 - first.0) * lag_width + x));
-            sum.copied().unwrap_or(0.0)
-        });
-        let gradient =
-            gradient.to_owned().into_shape_with_order((pixels.len(), patch.channels as usize));
+    /// The likelihood of these groups as a function of one filter.
+    pub fn likelihood(&self, geometry: &Geometry, groups: &[Group], filter: usize) -> Quadratic {
+        let users = groups.par_iter().filter(|group| group.uses(filter));
+        let parts: Vec<_> = users.map(|group| self.sums(geometry, group, filter)).collect();
+        let mut sums = Array1::zeros(geometry.taps.len() + self.geometry.taps.len());
+        parts.iter().for_each(|part| sums += part);
+        let (gradient, lags) = flat(&sums).split_at(geometry.taps.len());
+
+        // All shifts between two of the filter's pixels, with no shift in the middle.
+        let [height, width] =
+            [geometry.window.height, geometry.window.width].map(|side| side as usize);
+        let (reach, pitch) = (self.geometry.window.width as usize / 2, 2 * width - 1);
+        let mut shifts = vec![0.0; (2 * height - 1) * pitch];
+        let middle = shifts.len() / 2;
+        for (down, lags) in lags.chunks_exact(2 * reach + 1).enumerate() {
+            for (across, &sum) in lags.iter().enumerate().skip(if down == 0 { reach } else { 0 }) {
+                let shift = down * pitch + across - reach;
+                (shifts[middle + shift], shifts[middle - shift]) = (sum, sum);
+            }
+        }
+        let mut curvature = Array2::zeros((height * width, height * width));
+        for (pixel, row) in flat_mut(&mut curvature).chunks_exact_mut(height * width).enumerate() {
+            let shifts = shifts[middle - pixel / width * pitch - pixel % width..].chunks(pitch);
+            row.chunks_exact_mut(width)
+                .zip(shifts)
+                .for_each(|(run, shifts)| run.copy_from_slice(&shifts[..width]));
+        }
+        let gradient = Array2::from_shape_vec(
+            (height * width, geometry.input.channels as usize),
+            gradient.to_vec(),
+        );
         Quadratic { gradient: gradient.expect("whole pixels"), curvature }
     }
 }

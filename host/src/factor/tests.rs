@@ -248,7 +248,7 @@ fn the_bound_never_falls_under_the_coordinate_updates() {
         {
             let mut bounds = vec![posterior.bound(&dictionary)];
             for _ in 0..40 {
-                posterior.learn(&mut dictionary, 1.0);
+                posterior.learn(&mut dictionary);
                 bounds.push(posterior.bound(&dictionary));
                 posterior = Posterior::refine(&dictionary, posterior.groups);
                 bounds.push(posterior.bound(&dictionary));
@@ -270,7 +270,7 @@ fn residuals_stay_the_images_less_their_plain_reconstructions() {
             assert!(gaps.iter().all(|gap| gap.abs() < 1e-3));
         };
         let mut posterior = Posterior::infer(&dictionary, images.view());
-        posterior.learn(&mut dictionary, 0.7);
+        posterior.learn(&mut dictionary);
         assert_current(&dictionary, &posterior.groups);
         for step in 0..20 {
             gibbs::step(&mut dictionary, &mut posterior.groups, Key::new(step));
@@ -286,7 +286,7 @@ fn the_bound_lies_just_under_the_evidence_of_a_one_pixel_model() {
     let (mut dictionary, pixel) = (empty(Shape::new(1, 1, 1), [1, 1], 1, 1, priors), 1.3f32);
     let mut posterior = Posterior::infer(&dictionary, ndarray::arr2(&[[pixel]]).view());
     for _ in 0..50 {
-        posterior.learn(&mut dictionary, 1.0);
+        posterior.learn(&mut dictionary);
         posterior = Posterior::refine(&dictionary, posterior.groups);
     }
     let mut stream = Key::new(0).stream();

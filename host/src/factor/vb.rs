@@ -10,12 +10,12 @@
 //! A weight's variance and the factor of its precision are not stored. They are at their joint
 //! optimum, which its mean determines.
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, Zip};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, Zip, s};
 use rayon::prelude::*;
 use special::{Beta, Gamma};
 
 use super::convolve::Bank;
-use super::group::{Quadratic, mean_over_images, update_filters};
+use super::group::{Lags, Quadratic, update_filters};
 use super::{Dictionary, Group, Priors};
 use crate::math::linalg::product;
 use crate::math::{flat, flat_mut, simd};
@@ -63,44 +63,63 @@ impl Posterior {
         Self { groups, moments }
     }
 
-    /// Moves the natural parameters of the filters and their chances by `rate` toward their optimum,
-    /// were all the dictionary's images like these. With all images and a rate of 1 this is the
-    /// coordinate update of batch VB.
-    pub fn learn(&mut self, dictionary: &mut Dictionary, rate: f32) {
-        let images: usize = self.groups.iter().map(|group| group.count).sum();
-        let copies = dictionary.images as f32 / images as f32;
-        let usage =
-            mean_over_images(&self.groups, dictionary.len(), |group| group.switches.clone());
-        let (mut energy, mut certainty) =
-            (Array1::<f32>::zeros(usage.len()), vec![0.0; usage.len()]);
-        for (group, moments) in self.groups.iter().zip(&self.moments) {
-            let squares = (&moments.squares * &group.switches).sum_axis(Axis(1));
-            let seen =
-                ((&moments.squares + &moments.variances) * &group.switches).dot(&group.precision);
-            for filter in 0..usage.len() {
-                energy[filter] += squares[filter] / images as f32;
-                certainty[filter] += copies * seen[filter];
+    /// Updates the filters one after another, and their chances, as if all the dictionary's images were
+    /// like these. With all images this is the coordinate update of batch VB.
+    pub fn learn(&mut self, dictionary: &mut Dictionary) {
+        let (prior, precisions) = self.learn_usage(dictionary, 1.0);
+        dictionary.precisions = precisions;
+        update_filters(dictionary, &mut self.groups, |dictionary, filter, likelihood| {
+            let best = best_on_sphere(dictionary.filters.row(filter), likelihood, &prior);
+            dictionary.filters.row_mut(filter).assign(&best);
+        });
+    }
+
+    /// Moves the natural parameters of the filters and their chances by `rate` toward what
+    /// [`Self::learn`] would make of each alone: a step along the natural gradient.
+    pub fn learn_online(self, dictionary: &mut Dictionary, rate: f32) {
+        let (prior, precisions) = self.learn_usage(dictionary, rate);
+        let (geometry, lags) = (&*dictionary.geometry, Lags::new(&dictionary.geometry));
+        let mut targets = dictionary.filters.clone();
+        targets.outer_iter_mut().into_par_iter().enumerate().for_each(|(filter, mut target)| {
+            let likelihood = lags.likelihood(geometry, &self.groups, filter);
+            let best = best_on_sphere(target.view(), likelihood, &prior);
+            target.assign(&best);
+        });
+        let (kept, added) = (&dictionary.precisions * (1.0 - rate), precisions * rate);
+        dictionary.precisions = &kept + &added;
+        targets = (kept * &dictionary.filters + added * targets) / &dictionary.precisions;
+        for (mut filter, mut target) in
+            dictionary.filters.rows_mut().into_iter().zip(targets.rows_mut())
+        {
+            if normalize(flat_mut(&mut target)) {
+                filter.assign(&target);
             }
         }
-        dictionary.usage = &dictionary.usage * (1.0 - rate) + usage * rate;
-        dictionary.energy = &dictionary.energy * (1.0 - rate) + energy * rate;
+    }
+
+    /// Moves the filters' usage and energy by `rate`. Gives these images' share of each tap's prior
+    /// precision, and the best precisions for the filters.
+    fn learn_usage(&self, dictionary: &mut Dictionary, rate: f32) -> (Array1<f32>, Array2<f32>) {
+        let images = self.groups.iter().map(|group| group.count).sum::<usize>() as f32;
+        let mut sums = Array2::<f32>::zeros((3, self.groups[0].switches.nrows()));
+        for (Group { switches, precision, .. }, moments) in self.groups.iter().zip(&self.moments) {
+            let seen = (&moments.squares + &moments.variances) * precision;
+            for (mut sums, values) in
+                sums.rows_mut().into_iter().zip([switches, &moments.squares, &seen])
+            {
+                sums += &(values * switches).sum_axis(Axis(1));
+            }
+        }
+        let means = sums.slice_move(s![.., ..dictionary.len()]) / images;
+        dictionary.usage = &dictionary.usage * (1.0 - rate) + &means.row(0) * rate;
+        dictionary.energy = &dictionary.energy * (1.0 - rate) + &means.row(1) * rate;
 
         let (shape, rates) = dictionary.tap_precisions(dictionary.expected_squares());
-        let prior = shape / rates;
-        update_filters(dictionary, &mut self.groups, |dictionary, filter, likelihood| {
-            let (mean, precision) =
-                (dictionary.filters.row_mut(filter), dictionary.precisions.row_mut(filter));
-            let best = best_on_sphere(mean.to_owned(), likelihood, &(&prior / copies));
-            Zip::from(mean).and(precision).and(&best).and(&prior).for_each(
-                |mean, precision, best, prior| {
-                    let (kept, added) =
-                        ((1.0 - rate) * *precision, rate * (certainty[filter] + prior));
-                    *precision = kept + added;
-                    *mean = (kept * *mean + added * best) / *precision;
-                },
-            );
-            normalize(flat_mut(&mut dictionary.filters.row_mut(filter)));
+        let (prior, all) = (shape / rates, dictionary.images as f32);
+        let precisions = Array2::from_shape_fn(dictionary.filters.dim(), |(filter, tap)| {
+            all * means[[2, filter]] + prior[tap]
         });
+        (prior * (images / all), precisions)
     }
 
     /// The lower bound on the log-evidence (equation 7), were all the dictionary's images like these.
@@ -288,14 +307,18 @@ fn gamma_evidence(prior: [f64; 2], posterior: [f64; 2]) -> f64 {
 
 /// Climbs the likelihood times a prior with these precisions, at unit length. Each step goes to the
 /// top of a quadratic that lies below them, so none falls.
-fn best_on_sphere(start: Array1<f32>, likelihood: Quadratic, prior: &Array1<f32>) -> Array1<f32> {
+fn best_on_sphere(
+    start: ArrayView1<f32>,
+    likelihood: Quadratic,
+    prior: &Array1<f32>,
+) -> Array1<f32> {
     let Quadratic { gradient, curvature } = likelihood;
     let rows = curvature
         .rows()
         .into_iter()
         .map(|row| simd::sum_pairs(flat(&row), flat(&row), |a, _| a.abs()));
     let steepest = rows.fold(0.0, f32::max) + simd::largest(flat(prior));
-    let mut filter = start.clone();
+    let mut filter = start.to_owned();
     for _ in 0..FILTER_STEPS {
         let change = (&filter - &start).into_shape_with_order(gradient.dim()).expect("one filter");
         let slope = &gradient - product(curvature.view(), change.view());
@@ -303,7 +326,7 @@ fn best_on_sphere(start: Array1<f32>, likelihood: Quadratic, prior: &Array1<f32>
             *value += (slope - prior * *value) / steepest;
         });
         if !normalize(flat_mut(&mut filter)) {
-            return start;
+            return start.to_owned();
         }
     }
     filter

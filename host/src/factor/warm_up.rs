@@ -66,7 +66,7 @@ impl Dictionary {
         self.usage.fill(0.5);
         self.precisions.fill(NEW_PRECISION * self.geometry.taps.len() as f32);
         let mut posterior = Posterior::infer(self, images);
-        posterior.learn(self, 1.0);
+        posterior.learn(self);
         let left = steps - 1 - step;
         if !left.is_multiple_of(MOVE_STEPS) {
             return;

@@ -12,6 +12,7 @@ use super::{MOST_FILTERS, save, sheet, tile, wide_sheet};
 use crate::data::Images;
 use crate::factor::Dictionary;
 use crate::factor::group::deinterleave;
+use crate::factor::vb::Posterior;
 use crate::layers::Settings;
 use crate::layers::cfa::{Activation, Learner};
 use crate::model::{Layer, Model};
@@ -73,7 +74,7 @@ fn levels(model: &Model) -> Result<Vec<Level<'_>>> {
         let Settings::Cfa(settings) = &layer.settings else { break };
         let input = train::network(&model.layers[..index], model.input.shape)?.output();
         let learner = Learner::load(settings, &layer.tensors, input, 1)?;
-        let dictionary = learner.used_dictionary();
+        let dictionary = learner.used_dictionary(input);
         let blocks = settings.pooling(input).blocks(dictionary.geometry.positions).unwrap_or(input);
         let single = Window { height: 1, width: 1, stride: 1 };
         let average = settings.average(blocks)?.map_or(single, |average| average.window);
@@ -97,12 +98,10 @@ impl Level<'_> {
     fn project(&self, outputs: ArrayView3<f32>) -> Array3<f32> {
         let (settings, geometry) = (&self.learner.settings, &self.dictionary.geometry);
         let (pooling, window) = (settings.pooling(geometry.input), geometry.window);
-        let join = |parts: ArrayView3<f32>| {
-            &parts.slice(s![.., .., ..;2]) - &parts.slice(s![.., .., 1..;2])
-        };
         let weights = match settings.activation {
-            Activation::SignedRoot => join(outputs.mapv(|root| root * root.abs()).view()),
-            Activation::SignedRelu => join(outputs),
+            Activation::SignedRoot | Activation::SignedRelu => {
+                &outputs.slice(s![.., .., ..;2]) - &outputs.slice(s![.., .., 1..;2])
+            }
             Activation::Largest | Activation::Relu => outputs.to_owned(),
         };
         let step =
@@ -141,9 +140,9 @@ impl Level<'_> {
     /// A sheet of the first input's weights under the variational posterior, and each input's
     /// reconstruction from its own.
     fn explain(&self, inputs: &Images) -> (RgbImage, Vec<Array3<f32>>) {
-        let (groups, geometry) =
-            (self.learner.infer(&self.dictionary, inputs).groups, &self.dictionary.geometry);
-        let mut rows = self.learner.preparation.apply(inputs);
+        let (mut rows, geometry) =
+            (self.learner.preparation.apply(inputs), &self.dictionary.geometry);
+        let groups = Posterior::infer(&self.dictionary, rows.view()).groups;
         let mut residuals = Array2::zeros((0, rows.ncols()));
         for group in &groups {
             residuals

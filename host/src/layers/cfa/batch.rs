@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis, arr0, s};
 
-use super::learner::{Learner, squared_error};
+use super::learner::Learner;
 use super::{Cfa, Inference};
 use crate::Result;
 use crate::data::Source;
@@ -10,6 +10,7 @@ use crate::factor::convolve::Bank;
 use crate::factor::group::{deinterleave, interleave};
 use crate::factor::vb::Posterior;
 use crate::factor::{Dictionary, Group, gibbs};
+use crate::math::random::Key;
 use crate::math::{self, simd};
 use crate::tensors::Tensors;
 use crate::train::Session;
@@ -31,7 +32,7 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
                 return learner.finish_on(inputs, session.tensors());
             }
             learner.dictionary.images = count;
-            Run::new(learner, inputs, &key.sample(inputs.len(), count))?
+            Run::new(learner, inputs, key.named("images"))?
         }
     };
 
@@ -50,7 +51,7 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
             }
             _ => {
                 let mut posterior = Posterior::refine(&run.chain, std::mem::take(&mut run.groups));
-                posterior.learn(&mut run.chain, 1.0);
+                posterior.learn(&mut run.chain);
                 let bound = posterior.bound(&run.chain) / count as f64;
                 run.groups = posterior.groups;
                 run.keep();
@@ -59,8 +60,8 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
         };
         run.objectives.push(objective);
         run.learner.steps += 1;
-        let error = squared_error(&run.groups) / (count * inputs.shape().values()) as f64;
-        session.errors().push(error as f32);
+        let error = run.learner.mean_squared_error(&run.groups);
+        session.errors().push(error);
         session.record(epoch + 1, Some(objective), |images| run.learner.error(images))?;
         bar.describe(format!("error {error:.4}"));
         bar.advance(1);
@@ -91,10 +92,10 @@ struct Run {
 }
 
 impl Run {
-    fn new(learner: Learner, inputs: &dyn Source, images: &[usize]) -> Result<Self> {
+    fn new(learner: Learner, inputs: &dyn Source, key: Key) -> Result<Self> {
         let mut groups = Vec::new();
-        for part in images.chunks(1024) {
-            groups.extend(learner.infer(&learner.dictionary, &inputs.fetch(part)?).groups);
+        for part in key.sample(inputs.len(), learner.dictionary.images).chunks(1024) {
+            groups.extend(learner.infer(&inputs.fetch(part)?, key.at(part[0])).groups);
         }
         Ok(Self {
             switches: learner.switches(&groups),

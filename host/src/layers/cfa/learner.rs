@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ndarray::{Array1, Array2, Axis, arr0, s};
-use retinula_kernel::Shape;
+use rand::RngExt;
+use retinula_kernel::{Shape, Window};
 
 use super::preparation::Preparation;
 use super::{Cfa, Start};
@@ -11,7 +12,7 @@ use crate::data::{Images, Source};
 use crate::factor::vb::{Posterior, normalize};
 use crate::factor::{Dictionary, Geometry, Group};
 use crate::math::random::Key;
-use crate::math::{self, flat_mut};
+use crate::math::{self, flat, flat_mut};
 use crate::tensors::Tensors;
 use crate::train::Session;
 use crate::{Error, Result};
@@ -21,10 +22,16 @@ const SHOWN_IMAGES: usize = 200;
 /// The coding step, as a share of the longest that converges.
 const STEP_SHARE: f32 = 0.75;
 
+/// The filters' lengths over which their convolution has all but its full norm.
+const NORM_SPAN: u32 = 6;
+
 /// A layer's dictionary, with the way to its inputs.
 pub struct Learner {
     pub settings: Cfa,
     pub preparation: Preparation,
+    /// The shape of a whole input.
+    pub input: Shape,
+    /// On the part of an input that training sees.
     pub dictionary: Dictionary,
     /// The filters that make the layer's output, the most used first.
     pub used: Vec<usize>,
@@ -48,12 +55,13 @@ impl Learner {
         let mut learner = Self {
             settings: settings.clone(),
             preparation: Preparation::load(settings, session.tensors(), input)?,
+            input,
             dictionary: dictionary.with_noise(filters, key.named("noise")),
             used: Vec::new(),
             steps: 0,
         };
         if settings.start == Start::Patches {
-            let images = learner.preparation.apply(&learner.draw(inputs, key.named("images"))?);
+            let images = learner.examples(&learner.draw(inputs, key.named("images"))?, key);
             learner.dictionary.seed(
                 &Vec::from_iter(0..filters),
                 images.view(),
@@ -64,7 +72,7 @@ impl Learner {
         let bar = session.bar(steps);
         bar.describe("in the warm-up".into());
         for step in 0..steps {
-            let images = learner.preparation.apply(&learner.draw(inputs, key.at(step))?);
+            let images = learner.examples(&learner.draw(inputs, key.at(step))?, key.at(step));
             learner.dictionary.warm_up(images.view(), step, steps, key.at(step));
             bar.advance(1);
         }
@@ -87,7 +95,7 @@ impl Learner {
         }
         let preparation = Preparation::load(settings, tensors, input)?;
         let steps = tensors.get("steps", ())?[()] as usize;
-        Ok(Self { settings: settings.clone(), preparation, dictionary, used, steps })
+        Ok(Self { settings: settings.clone(), preparation, input, dictionary, used, steps })
     }
 
     pub(super) fn store(&self, tensors: &mut Tensors) {
@@ -100,7 +108,11 @@ impl Learner {
     pub(super) fn finish(&self, switches: Array2<f32>, tensors: &mut Tensors) {
         self.store(tensors);
         tensors.set("switches", switches);
-        tensors.set("coding_step", arr0(2.0 * STEP_SHARE / self.used_dictionary().squared_norm()));
+        let Window { height, width, .. } = self.dictionary.geometry.window;
+        let (height, width) =
+            (self.input.height.min(NORM_SPAN * height), self.input.width.min(NORM_SPAN * width));
+        let norm = self.used_dictionary(Shape { height, width, ..self.input }).squared_norm();
+        tensors.set("coding_step", arr0(2.0 * STEP_SHARE / norm));
     }
 
     /// [`Self::finish`], with switches that are inferred for some of the images.
@@ -108,7 +120,7 @@ impl Learner {
         let count = SHOWN_IMAGES.min(2 * self.settings.batch as usize);
         let mut switches = Array2::zeros((0, self.dictionary.len()));
         for part in math::spread(inputs.len(), count).chunks(self.settings.batch as usize) {
-            let groups = self.infer(&self.dictionary, &inputs.fetch(part)?).groups;
+            let groups = self.infer(&inputs.fetch(part)?, Key::new(0).at(part[0])).groups;
             switches.append(Axis(0), self.switches(&groups).view()).expect("rows of one length");
         }
         self.finish(switches, tensors);
@@ -130,22 +142,67 @@ impl Learner {
         inputs.fetch(&key.named("batch").sample(inputs.len(), self.settings.batch as usize))
     }
 
-    pub fn infer(&self, dictionary: &Dictionary, images: &Images) -> Posterior {
-        Posterior::infer(dictionary, self.preparation.apply(images).view())
+    /// What training explains of these inputs: a random part of each, prepared.
+    fn examples(&self, images: &Images, key: Key) -> Array2<f32> {
+        let (whole, shape, mut stream) =
+            (images.shape, self.dictionary.geometry.input, key.named("crop").stream());
+        let mut bytes = Array2::zeros((images.len(), shape.values()));
+        for (image, mut part) in images.bytes.rows().into_iter().zip(bytes.rows_mut()) {
+            let y = stream.random_range(0..=whole.height - shape.height);
+            let x = stream.random_range(0..=whole.width - shape.width);
+            let lines =
+                flat(&image)[whole.offset(y as usize, x as usize)..].chunks(whole.row_values());
+            for (to, from) in flat_mut(&mut part).chunks_exact_mut(shape.row_values()).zip(lines) {
+                to.copy_from_slice(&from[..to.len()]);
+            }
+        }
+        let mut rows = self.preparation.apply(&Images { shape, bytes });
+        if shape != whole {
+            rows *= &self.fade();
+        }
+        rows
     }
 
-    /// The used filters, at unit length.
-    pub fn used_dictionary(&self) -> Dictionary {
-        let mut dictionary = self.dictionary.select(&self.used);
+    /// Falls to zero toward the edges that cropping has cut. Few positions reach those, so filters
+    /// would otherwise move off centre to explain them.
+    fn fade(&self) -> Array1<f32> {
+        let Geometry { input, window, .. } = *self.dictionary.geometry;
+        let ramp = |place: usize, side: u32, whole: u32, size: u32| {
+            let depth = place.min(side as usize - 1 - place) as f32 + 0.5;
+            if side == whole { 1.0 } else { (2.0 * depth / size as f32).min(1.0) }
+        };
+        Array1::from_shape_fn(input.values(), |index| {
+            let (y, x) =
+                (index / input.row_values(), index % input.row_values() / input.channels as usize);
+            ramp(y, input.height, self.input.height, window.height)
+                * ramp(x, input.width, self.input.width, window.width)
+        })
+    }
+
+    /// The variational posterior of [`Self::examples`].
+    pub(super) fn infer(&self, images: &Images, key: Key) -> Posterior {
+        Posterior::infer(&self.dictionary, self.examples(images, key).view())
+    }
+
+    /// The used filters, at unit length, on inputs of this shape.
+    pub fn used_dictionary(&self, input: Shape) -> Dictionary {
+        let geometry = Arc::new(Geometry::new(input, self.dictionary.geometry.window));
+        let mut dictionary = Dictionary { geometry, ..self.dictionary.select(&self.used) };
         for mut filter in dictionary.filters.rows_mut() {
             normalize(flat_mut(&mut filter));
         }
         dictionary
     }
 
+    /// The mean squared residual of examples.
+    pub(super) fn mean_squared_error(&self, groups: &[Group]) -> f32 {
+        let images: usize = groups.iter().map(|group| group.count).sum();
+        (squared_error(groups) / (images * self.dictionary.geometry.input.values()) as f64) as f32
+    }
+
     /// The root of the squared residuals over the squared images, under the variational posterior.
     pub(super) fn error(&self, images: &Images) -> f32 {
-        let dictionary = self.used_dictionary();
+        let dictionary = self.used_dictionary(self.input);
         let (mut residuals, mut total) = (0.0, f64::MIN_POSITIVE);
         for part in math::split(images.len(), self.settings.batch as usize) {
             let rows = self.preparation.apply(&images.select(&Vec::from_iter(part)));
@@ -156,12 +213,12 @@ impl Learner {
     }
 }
 
-pub(super) fn squared_error(groups: &[Group]) -> f64 {
+fn squared_error(groups: &[Group]) -> f64 {
     groups.iter().map(|group| f64::from(group.squared_errors().sum())).sum()
 }
 
 fn empty(settings: &Cfa, input: Shape, images: usize) -> Dictionary {
-    let geometry = Arc::new(Geometry::new(input, settings.window(input)));
+    let geometry = Arc::new(Geometry::new(settings.cropped(input), settings.window(input)));
     Dictionary::empty(
         geometry,
         settings.priors,

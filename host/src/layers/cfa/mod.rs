@@ -50,6 +50,7 @@ pub struct Cfa {
     pub warm_up: u32,
     pub rounds: u32,
     pub batch: u32,
+    pub crop: Option<Size>,
     pub images: Option<u32>,
     pub epochs: Option<u32>,
     pub burn_in: Option<u32>,
@@ -116,6 +117,7 @@ impl Default for Cfa {
             warm_up: 40,
             rounds: 6,
             batch: 32,
+            crop: None,
             images: None,
             epochs: None,
             burn_in: None,
@@ -123,7 +125,7 @@ impl Default for Cfa {
             kappa: 0.5,
             joint: false,
             passes: 1,
-            threshold: 1.5,
+            threshold: 1.0,
             reconstruct: false,
             activation: Activation::SignedRoot,
             average: Size::Square(1),
@@ -141,6 +143,12 @@ impl Cfa {
     pub(crate) fn pooling(&self, input: Shape) -> Pooling {
         let (height, width) = self.pool.on(input);
         Pooling { height, width }
+    }
+
+    /// The part of an input that training sees at a time.
+    fn cropped(&self, input: Shape) -> Shape {
+        let (height, width) = self.crop.map_or((input.height, input.width), |crop| crop.on(input));
+        Shape { height: height.min(input.height), width: width.min(input.width), ..input }
     }
 
     /// The neighbourhood of contrast normalization, cut to the input, if there is to be any.
@@ -169,7 +177,7 @@ impl Cfa {
         self.images().div_ceil(self.batch.max(1) as usize).max(1)
     }
 
-    /// What one image's weights take in training.
+    /// What the weights of one input take.
     fn weight_bytes(&self, input: Shape) -> u64 {
         let positions = self.window(input).positions(input).map_or(1, Shape::pixels);
         4 * positions as u64 * u64::from(self.filters.clamp(1, MAX_FILTERS).next_multiple_of(8))
@@ -179,6 +187,10 @@ impl Cfa {
         let Priors { b, c, d, e, f, g, h } = self.priors;
         for (letter, value) in ('b'..).zip([b, c, d, e, f, g, h]) {
             require(&format!("priors.{letter}"), value, 1e-9..=1e9, "from 1e-9 to 1e9")?;
+        }
+        let windows = [Some(self.window(input)), self.contrast_window(input)];
+        if windows.iter().flatten().any(|window| window.positions(self.cropped(input)).is_none()) {
+            return Err(Error::Recipe("`crop` must be at least `size` and `contrast_size`".into()));
         }
         require("rounds", self.rounds, 1..=1000, "from 1 to 1000")?;
         require("batch", self.batch, 1.., "at least 1")?;
@@ -197,8 +209,9 @@ impl Cfa {
             false => (self.images().max(self.batch as usize), self.epochs() as u64),
         };
         Error::check_limit("updates of the filters", steps, MAX_STEPS)?;
-        let advice = "lower `images`, `batch` or `filters`, or cut the images with `tile`";
-        let bytes = self.weight_bytes(input).saturating_mul(held.next_multiple_of(16) as u64);
+        let advice = "set `crop`, or lower `images`, `batch` or `filters`";
+        let bytes =
+            self.weight_bytes(self.cropped(input)).saturating_mul(held.next_multiple_of(16) as u64);
         Error::check_limit(
             format!("bytes of weights in training ({advice})"),
             bytes,
@@ -209,13 +222,16 @@ impl Cfa {
 
 impl Kind for Cfa {
     fn complete(&mut self, input: Shape, images: usize) {
-        // A signal's level and amplitude usually matter, and so do those of features.
-        let is_picture = input.height > 1 && input.width > 1 && matches!(input.channels, 1 | 3);
-        self.contrast.get_or_insert(is_picture && self.window(input).patch(input).pixels() >= 9);
+        // A signal's level and amplitude usually matter, as a picture's lighting does not.
+        if *self.contrast.get_or_insert(input.height > 1 && input.width > 1) {
+            let (height, width) = self.size.on(input);
+            self.contrast_size.get_or_insert(Size::Both(height.clamp(3, 7), width.clamp(3, 7)));
+        }
         self.average_stride.get_or_insert(sliding::default_average_stride(self.average, input));
 
         let all = images.min(u32::MAX as usize) as u32;
-        let fitting = (DEFAULT_WEIGHT_BYTES / self.weight_bytes(input)).clamp(16, 10_000) as u32;
+        let fitting = (DEFAULT_WEIGHT_BYTES / self.weight_bytes(self.cropped(input)))
+            .clamp(16, 10_000) as u32;
         self.images = Some(match self.streams() {
             true => self.images.unwrap_or(all),
             false => self.images.unwrap_or(fitting).min(all),
@@ -276,15 +292,16 @@ impl Kind for Cfa {
     }
 
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
-        match self.inference {
+        // Work is forked many times a step, which is far cheaper from inside the pool.
+        rayon::scope(|_| match self.inference {
             Inference::OnlineVb => online::train(self, inputs, session),
             Inference::Vb | Inference::Gibbs => batch::train(self, inputs, session),
-        }
+        })
     }
 
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
         let learner = Learner::load(self, &layer.tensors, input, 1)?;
-        let weights = learner.used_dictionary().filters * learner.preparation.scale;
+        let weights = learner.used_dictionary(input).filters * learner.preparation.scale;
         let (filters, window, pooling) = (weights.nrows(), self.window(input), self.pooling(input));
         let zero = |tap| Images::float(learner.preparation.zeros[tap % input.channels as usize]);
         let affine = Affine {
@@ -310,7 +327,7 @@ impl Kind for Cfa {
 
         let joined = Shape { channels: filters as u32, ..output };
         let stages = [
-            learner.preparation.normalize.map(Stage::Normalize),
+            learner.preparation.normalize(input).map(Stage::Normalize),
             Some(Stage::Conv(conv)),
             is_signed.then_some(Stage::Signed(joined)),
             self.average(if is_signed { joined } else { output })?.map(Stage::Average),

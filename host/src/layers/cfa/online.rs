@@ -3,9 +3,10 @@
 use ndarray::arr0;
 
 use super::Cfa;
-use super::learner::{Learner, squared_error};
+use super::learner::Learner;
 use crate::data::{Images, Source};
 use crate::layers::Settings;
+use crate::math::random::Key;
 use crate::model::Layer;
 use crate::train::{self, Session};
 use crate::{Error, Result};
@@ -27,11 +28,12 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
 
     let bar = session.bar(steps.saturating_sub(learner.steps));
     while learner.steps < steps {
-        let mut images = learner.draw(source, key.at(learner.steps))?;
+        let key = key.at(learner.steps);
+        let mut images = learner.draw(source, key)?;
         for (lower, layer) in below.iter_mut().zip(session.layers_below()) {
-            images = lower.step(layer, &images)?;
+            images = lower.step(layer, &images, key)?;
         }
-        error += learner.step(&images) / epoch_steps as f32;
+        error += learner.step(&images, key) / epoch_steps as f32;
         learner.used = learner.dictionary.used();
         if learner.steps.is_multiple_of(epoch_steps) {
             bar.describe(format!("error {error:.4}"));
@@ -54,13 +56,13 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
 
 impl Learner {
     /// Learns from a mini-batch, and gives its mean squared residual.
-    fn step(&mut self, images: &Images) -> f32 {
-        let mut posterior = self.infer(&self.dictionary, images);
-        let error = squared_error(&posterior.groups) / images.bytes.len() as f64;
+    fn step(&mut self, images: &Images, key: Key) -> f32 {
+        let posterior = self.infer(images, key);
+        let error = self.mean_squared_error(&posterior.groups);
         let rate = (self.settings.tau + self.steps as f32).powf(-self.settings.kappa);
-        posterior.learn(&mut self.dictionary, rate);
+        posterior.learn_online(&mut self.dictionary, rate);
         self.steps += 1;
-        error as f32
+        error
     }
 }
 
@@ -83,8 +85,8 @@ impl Below {
     }
 
     /// Learns from a mini-batch, and gives the layer's new outputs for it.
-    fn step(&mut self, layer: &mut Layer, images: &Images) -> Result<Images> {
-        self.0.step(images);
+    fn step(&mut self, layer: &mut Layer, images: &Images, key: Key) -> Result<Images> {
+        self.0.step(images, key);
         self.0.store(&mut layer.tensors);
         train::outputs(std::slice::from_ref(layer), images)
     }

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis, arr0};
 use rayon::prelude::*;
-use retinula_kernel::Shape;
+use retinula_kernel::{Shape, Window};
 
 use super::Cfa;
 use crate::data::{Images, Source};
@@ -18,7 +18,8 @@ const NEIGHBOURHOODS: usize = 4096;
 
 /// Contrast normalization if any, and then `(x - zero) * scale`.
 pub struct Preparation {
-    pub normalize: Option<Normalize>,
+    /// The neighbourhood, and what is added to its variance.
+    contrast: Option<(Window, f32)>,
     /// Each channel's median. The model has no mean, so the commonest level must be zero.
     pub zeros: Vec<u8>,
     /// Brings the root mean square to 1, for which the priors' scale is meant.
@@ -64,10 +65,8 @@ impl Preparation {
     }
 
     pub(super) fn load(settings: &Cfa, tensors: &Tensors, input: Shape) -> Result<Self> {
-        let normalize = match settings.contrast_window(input) {
-            Some(window) => {
-                Some(Normalize::new(input, window, tensors.get("contrast_floor", ())?[()]))
-            }
+        let contrast = match settings.contrast_window(input) {
+            Some(window) => Some((window, tensors.get("contrast_floor", ())?[()])),
             None => None,
         };
         let zeros = tensors.get("input_zero", input.channels as usize)?;
@@ -75,7 +74,12 @@ impl Preparation {
         if scale <= 0.0 {
             return Err(Error::Model("`input_scale` is not above 0".into()));
         }
-        Ok(Self { normalize, zeros: zeros.iter().map(|&zero| zero as u8).collect(), scale })
+        Ok(Self { contrast, zeros: zeros.iter().map(|&zero| zero as u8).collect(), scale })
+    }
+
+    /// The first step, on inputs or parts of them.
+    pub fn normalize(&self, input: Shape) -> Option<Normalize> {
+        self.contrast.map(|(window, floor)| Normalize::new(input, window, floor))
     }
 
     /// One image a row, on all threads.
@@ -83,7 +87,7 @@ impl Preparation {
         let zeros = Array1::from_iter(self.zeros.repeat(images.shape.pixels())).mapv(Images::float);
         let mut rows = images.bytes.mapv(Images::float);
         rows.axis_chunks_iter_mut(Axis(0), simd::lanes()).into_par_iter().for_each(|mut rows| {
-            if let Some(normalize) = &self.normalize {
+            if let Some(normalize) = self.normalize(images.shape) {
                 let normalized = normalize.forward(rows.view());
                 rows.assign(&normalized);
             }

@@ -1,0 +1,45 @@
+"""Running the `retinula` command in a scratch folder."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = ROOT / "target/release/retinula"
+_scratch = tempfile.TemporaryDirectory()
+SCRATCH = Path(_scratch.name)
+
+
+def retinula(*arguments: object) -> Any:
+    """Runs a command, and gives its JSON."""
+    command = [str(PROGRAM), "--json", "--quiet", *map(str, arguments)]
+    return json.loads(subprocess.check_output(command, cwd=SCRATCH))
+
+
+def toml(keys: dict[str, Any]) -> str:
+    """A line for each key."""
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+
+
+def train(data: object, recipe: dict[str, Any], *options: object) -> Any:
+    """Trains `model` from a recipe as `tomllib` reads it, and gives the command's JSON."""
+    text = toml({key: value for key, value in recipe.items() if key not in ("layer", "features")})
+    text += "".join("[[layer]]\n" + toml(layer) for layer in recipe["layer"])
+    if "features" in recipe:
+        text += "[features]\n" + toml(recipe["features"])
+    (SCRATCH / "recipe.toml").write_text(text)
+    return retinula("train", data, "--recipe", "recipe.toml", "-o", "model", *options)
+
+
+def table(*columns: str) -> None:
+    """Prints the head of a Markdown table."""
+    print()
+    row(*columns)
+    row("---", *["---:"] * (len(columns) - 1))
+
+
+def row(*cells: object) -> None:
+    """Prints a row of one."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
