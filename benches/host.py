@@ -4,21 +4,18 @@ Run it through `benches/host`, which installs the peers. Arguments pick parts:
 `training`, `features` or `fitting`.
 """
 
-import json
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import peers
+import program
 from peers import RbmShape
+from program import SCRATCH, retinula
 
-PROGRAM = Path(__file__).parents[1] / "target/release/retinula"
 RBMS = [
     RbmShape("binary", 784, 500, 100, 60_000),
     RbmShape("binary", 784, 256, 10, 30_000),
@@ -32,12 +29,6 @@ CONVOLUTIONS = [("fashion-mnist", 24, 7, 3), ("cifar-10", 64, 6, 3)]
 Row = tuple[str, float, dict[str, float]]
 
 
-def retinula(*arguments: object) -> Any:
-    """Runs a command in the scratch folder, and gives its JSON."""
-    command = [str(PROGRAM), "--json", "--quiet", *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, cwd=SCRATCH))
-
-
 def images(name: str, count: int) -> NDArray[np.uint8]:
     """The first images of a data set, which are also left in `images.npy`."""
     retinula("data", "convert", name, "--limit", count, "-o", "images.npy")
@@ -47,11 +38,7 @@ def images(name: str, count: int) -> NDArray[np.uint8]:
 
 def train(**keys: object) -> float:
     """Trains one layer on `images.npy`, and gives the seconds that the command reports."""
-    lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
-    (SCRATCH / "recipe.toml").write_text("\n".join(["[[layer]]", *lines]))
-    return float(
-        retinula("train", "images.npy", "--recipe", "recipe.toml", "-o", "model")["seconds"]
-    )
+    return float(program.train("images.npy", {"layer": [keys]})["seconds"])
 
 
 def training() -> Iterator[Row]:
@@ -129,6 +116,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        SCRATCH = Path(scratch)
-        main()
+    main()

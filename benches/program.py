@@ -23,13 +23,18 @@ def toml(keys: dict[str, Any]) -> str:
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
 
 
-def train(data: object, recipe: dict[str, Any], *options: object) -> Any:
-    """Trains `model` from a recipe as `tomllib` reads it, and gives the command's JSON."""
+def write_recipe(recipe: dict[str, Any]) -> None:
+    """Writes `recipe.toml` from a recipe as `tomllib` reads it."""
     text = toml({key: value for key, value in recipe.items() if key not in ("layer", "features")})
     text += "".join("[[layer]]\n" + toml(layer) for layer in recipe["layer"])
     if "features" in recipe:
         text += "[features]\n" + toml(recipe["features"])
     (SCRATCH / "recipe.toml").write_text(text)
+
+
+def train(data: object, recipe: dict[str, Any], *options: object) -> Any:
+    """Trains `model`, and gives the command's JSON."""
+    write_recipe(recipe)
     return retinula("train", data, "--recipe", "recipe.toml", "-o", "model", *options)
 
 

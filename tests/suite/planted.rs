@@ -33,7 +33,7 @@ fn scatter(filters: &Array4<f32>, shape: Shape, stream: &mut Stream) -> Images {
 }
 
 /// Eight binary figures of 8×8 pixels.
-pub fn eight_shapes() -> Array4<f32> {
+fn eight_shapes() -> Array4<f32> {
     Array4::from_shape_fn((8, 8, 8, 1), |(shape, y, x, _)| {
         let (down, across) = ((y as f32 - 3.5).abs(), (x as f32 - 3.5).abs());
         let is_set = [
@@ -148,4 +148,22 @@ fn the_eight_shapes_are_found_in_ten_images() {
         let is_found = count.abs_diff(8) <= 2 && likenesses.iter().all(|&likeness| likeness > 0.9);
         assert!(is_found, "seed {seed} by {method}: {count} filters, {likenesses:?}");
     }
+}
+
+/// Section V-B of the paper, with its sizes and truncations.
+#[test]
+fn a_second_layer_finds_about_eight_filters_in_those_images() {
+    let layer = |filters, size| {
+        format!(
+            "[[layer]]\nkind = 'cfa'\nfilters = {filters}\nsize = {size}\npool = 2\ncontrast = false\n\
+             activation = 'largest'\ninference = 'gibbs'\nwarm_up = 100\nepochs = 40\n"
+        )
+    };
+    let mut counts = [0, 1, 2, 3, 4].map(|seed| {
+        let model =
+            trained(&four_shapes_each(&mut stream(seed)), &(layer(10, 4) + &layer(100, 3)), seed);
+        used(&model.layers[1]).nrows()
+    });
+    counts.sort_unstable();
+    assert!(counts[2].abs_diff(8) <= 2, "{counts:?}");
 }

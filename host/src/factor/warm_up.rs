@@ -74,6 +74,7 @@ impl Dictionary {
         if left > 0 {
             self.centre(&posterior.groups, images);
         }
+        self.orient(&posterior.groups);
         if left > step {
             let mut residuals = Array2::zeros((0, images.ncols()));
             for Group { residual, count, .. } in &posterior.groups {
@@ -87,27 +88,34 @@ impl Dictionary {
             self.seed(&others, residuals.view(), key.named("again"));
         } else {
             drop(posterior);
-            self.prune(images);
+            // With all images at hand the verdicts are exact, and worth having for every filter.
+            let is_thorough = left <= MOVE_STEPS && images.nrows() >= self.images;
+            self.prune(images, if is_thorough { self.len() } else { PATIENCE });
         }
     }
 
     /// Drops the filters without which the bound on these images is higher, by more than twice its
     /// standard error. Those with the least energy are tried first.
-    fn prune(&mut self, images: ArrayView2<f32>) {
+    fn prune(&mut self, images: ArrayView2<f32>, patience: usize) {
         *self = self.select(&self.distinct());
         let bounds =
             |dictionary: &Self| Posterior::infer(dictionary, images).image_bounds(dictionary);
         let (mut best, mut kept) = (bounds(self), 0);
         let (seen, all) = (images.nrows() as f64, self.images as f64);
         for filter in (1..self.len()).rev() {
-            let without = self.select(&Vec::from_iter((0..self.len()).filter(|&k| k != filter)));
+            let mut without =
+                self.select(&Vec::from_iter((0..self.len()).filter(|&k| k != filter)));
+            if seen >= all {
+                // The others may take its part over. On a sample, that would fit the sample alone.
+                Posterior::infer(&without, images).learn(&mut without);
+            }
             let found = bounds(&without);
             let gains = &found - &best;
             let doubt = gains.std(0.0) * ((1.0 - seen / all).max(0.0) / seen).sqrt();
             kept += 1;
             if gains.sum() / seen + (without.bound() - self.bound()) / all > 2.0 * doubt {
                 (*self, best, kept) = (without, found, 0);
-            } else if kept == PATIENCE {
+            } else if kept == patience {
                 break;
             }
         }
@@ -127,6 +135,21 @@ impl Dictionary {
             }
         }
         kept
+    }
+
+    /// Negates the filters whose large weights are mostly negative, which changes nothing in the model.
+    fn orient(&mut self, groups: &[Group]) {
+        let mut skews = Array2::<f32>::zeros(groups[0].switches.dim());
+        for weights in
+            groups.iter().flat_map(|group| group.weights.chunks_exact(group.switches.len()))
+        {
+            simd::update(flat_mut(&mut skews), weights, |skew, weight| {
+                *skew += weight * weight.abs()
+            });
+        }
+        for (mut filter, skew) in self.filters.rows_mut().into_iter().zip(skews.sum_axis(Axis(1))) {
+            filter *= skew.signum();
+        }
     }
 
     /// Moves each filter's window to where the images, summed around its weights, are strongest.

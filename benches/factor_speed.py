@@ -1,0 +1,251 @@
+"""The speed of online VB: against SPORCO, against the machine's SGEMM, and against the FFT."""
+
+import os
+import subprocess
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyfftw
+from safetensors.numpy import load_file
+from scipy.ndimage import uniform_filter
+from sporco.admm.cbpdn import ConvBPDN
+from sporco.dictlrn.cbpdndl import ConvBPDNDictLearn
+from sporco.dictlrn.onlinecdl import OnlineConvBPDNDictLearn
+
+import pursuit
+from program import PROGRAM, SCRATCH, retinula, row, table, train, write_recipe
+from pursuit import Floats
+
+FILTERS = 24
+FIXED_RHO = {"AutoRho": {"Enabled": False}}
+
+
+@dataclass
+class Race:
+    """One set of images, with a root mean square of 1, and the settings of both sides."""
+
+    name: str
+    images: Floats
+    side: int
+    # The weights an image that each judge allows.
+    atoms: int
+    active: int
+    # The images on which SPORCO's settings are chosen, and as many more for the result.
+    held_out: int
+    seconds: float
+    ours: dict[str, Any]
+    batch: list[tuple[int, float, str, float]]
+    online: list[tuple[int, float, float]]
+
+
+Learner = tuple[str, Callable[[], object], Callable[[], Any]]
+
+
+def learners(race: Race, images: Floats) -> Iterator[Learner]:
+    """SPORCO's solvers: a name, a step, and the dictionary. All start from strong patches."""
+    random = np.random.default_rng(0)
+    windows = np.lib.stride_tricks.sliding_window_view(images, (race.side, race.side), (1, 2))
+    patches = windows[tuple(random.integers(0, size, (FILTERS, 16)) for size in windows.shape[:3])]
+    strongest = np.square(patches).sum((2, 3)).argmax(1)
+    start = np.moveaxis(patches[np.arange(FILTERS), strongest], 0, -1).copy()
+
+    def draw(count: int) -> Floats:
+        return np.moveaxis(images[random.integers(0, len(images), count)], 0, -1).copy()
+
+    for count, weight, method, step in race.batch:
+        update = {"L": step * count} if method == "pgm" else {"rho": step}
+        keys = {"MaxMainIter": 1, "CBPDN": {"rho": 20 * weight, **FIXED_RHO}, "CCMOD": update}
+        options = ConvBPDNDictLearn.Options(keys, dmethod=method)
+        batch = ConvBPDNDictLearn(start, draw(count), weight, options, dmethod=method)
+        yield f"batch ({method}), {count} images, λ {weight}", batch.solve, batch.getdict
+    for count, weight, rate in race.online:
+        coding = {"MaxMainIter": 15, "rho": 10, "FastSolve": True, **FIXED_RHO}
+        keys = {"eta_a": rate / count, "DataType": np.float32, "CBPDN": coding}
+        options = OnlineConvBPDNDictLearn.Options(keys)
+        online = OnlineConvBPDNDictLearn(start, weight, options, dimK=1)
+        name = f"online, {count} a step, λ {weight}, η {rate}"
+        yield name, lambda: online.solve(draw(count)), online.getdict  # noqa: B023
+
+
+def lasso_error(filters: Floats, images: Floats, active: int) -> float:
+    """The second judge: SPORCO's own coder, at the λ that leaves `active` weights an image."""
+    unit = filters / np.linalg.norm(filters, axis=(1, 2), keepdims=True)
+    dictionary, signals = (np.moveaxis(array, 0, -1).copy() for array in (unit, images))
+    weight, errors = 1.0, []
+    counts: list[float] = []
+    while not counts or not min(counts) <= active <= max(counts):
+        keys = {"MaxMainIter": 300, "rho": 20 * weight, "FastSolve": True, **FIXED_RHO}
+        coder = ConvBPDN(dictionary, signals, weight, ConvBPDN.Options(keys), dimK=1)
+        counts.append(np.count_nonzero(coder.solve()) / len(images))
+        errors.append(np.linalg.norm(coder.reconstruct().squeeze() - signals))
+        weight *= 1.5 if counts[-1] > active else 1 / 1.5
+    order = np.argsort(counts)
+    error = np.interp(np.log(active), np.log(counts)[order], np.array(errors)[order])
+    return float(error / np.linalg.norm(signals))
+
+
+def races() -> Iterator[Race]:
+    """Both sides get the same bytes, less their median."""
+
+    def centred(pixels: Any) -> Floats:
+        np.save(SCRATCH / "all.npy", pixels)
+        images: Floats = pixels.astype(np.float32) - np.float32(np.median(pixels))
+        images /= np.sqrt(np.square(images).mean())
+        return images
+
+    retinula("data", "convert", "mnist", "--limit", 10_000, "-o", "all.npy")
+    digits = centred(np.load(SCRATCH / "all.npy")[..., 0])
+    batch = [(32, 2.0, "pgm", 20.0), (32, 2.0, "cns", 10.0), (64, 1.0, "cns", 3.0)]
+    online = [(1, 1.0, 2.0), (4, 1.0, 2.0), (4, 2.0, 2.0), (4, 1.0, 6.0), (8, 2.0, 6.0)]
+    yield Race("MNIST digits", digits, 7, 30, 60, 100, 8, {}, batch, online)
+
+    retinula("data", "convert", "caltech-101", "--size", 100, "--pad", "-o", "all.npy")
+    photos = np.random.default_rng(0).permutation(np.load(SCRATCH / "all.npy")[..., 0]) / 255
+    means = uniform_filter(photos, (1, 9, 9))
+    variances = uniform_filter(photos**2, (1, 9, 9)) - means**2
+    levels = 128 + 32 * (photos - means) / np.sqrt(variances + 0.1 * variances.mean())
+    pictures = centred(levels.round().clip(0, 255).astype(np.uint8))
+    batch = [(8, 1.5, "pgm", 500.0), (8, 1.5, "cns", 100.0)]
+    online = [(1, 1.5, 0.1), (1, 2.5, 0.1), (1, 1.5, 0.03)]
+    yield Race("100×100 pictures", pictures, 11, 200, 600, 24, 20, {"crop": 32}, batch, online)
+
+
+def sporco() -> None:
+    """The time that `train` needs to reach what SPORCO's best solver reaches."""
+    table("Images", "Judge", "SPORCO", "Its time", "Its error", "Our time", "Our error", "Ratio")
+    for race in races():
+        choosing, testing, images = np.split(race.images, [race.held_out, 2 * race.held_out])
+        np.save(SCRATCH / "train.npy", np.load(SCRATCH / "all.npy")[2 * race.held_out :])
+        # A dictionary, when it was reached, and how; for a quarter, half and all of the time.
+        theirs = []
+        for name, step, dictionary in learners(race, images):
+            step()  # FFTW plans its transforms.
+            spent = 0.0
+            for mark in (race.seconds / 4, race.seconds / 2, race.seconds):
+                while spent < mark:
+                    spent += timeit.timeit(step, number=1)
+                theirs.append((np.moveaxis(dictionary().squeeze(), -1, 0).copy(), spent, name))
+        scores = [pursuit.error(filters, choosing, race.atoms) for filters, _, _ in theirs]
+        # Of those within 1% of the best, the quickest.
+        good = [
+            run for run, score in zip(theirs, scores, strict=True) if score < 1.01 * min(scores)
+        ]
+        best, seconds, name = min(good, key=lambda run: run[1])
+
+        few = testing[: race.held_out // 4]
+        judges = {
+            f"pursuit, {race.atoms} weights": partial(
+                pursuit.error, images=testing, atoms=race.atoms
+            ),
+            f"lasso, {race.active} weights": partial(lasso_error, images=few, active=race.active),
+        }
+        for judge, error in judges.items():
+            goal = error(best)
+            for warm_up, steps in [(0, 5), (8, 10), (16, 20), (40, 40), (40, 160), (40, 640)]:
+                layer = {"kind": "cfa", "filters": FILTERS, "size": race.side, "contrast": False}
+                layer |= {"warm_up": warm_up, "epochs": 1, "images": 32 * steps, **race.ours}
+                start = time.perf_counter()
+                train("train.npy", {"layer": [layer]})
+                ours, model = time.perf_counter() - start, load_file(SCRATCH / "model")
+                filters = model["layer0.filters"][model["layer0.used"].astype(int)]
+                found = error(filters.reshape(-1, race.side, race.side))
+                if found <= goal:
+                    break
+            ratio = f"{seconds / ours:.0f}×" if found <= goal else "not reached"
+            row(
+                race.name,
+                judge,
+                name,
+                f"{seconds:.1f} s",
+                f"{goal:.3f}",
+                f"{ours:.2f} s",
+                f"{found:.3f}",
+                ratio,
+            )
+
+
+def step_seconds(data: str, sizing: dict[str, Any], steps: int, **keys: object) -> float:
+    """The least time that a step of 32 images takes, all else in it included."""
+    layer = {"kind": "cfa", "filters": FILTERS, "warm_up": 0, "images": 32 * steps, "epochs": 5}
+    recipe = sizing | {"layer": [layer | keys]}
+    points = train(data, recipe, "--held-out", data, "--held-out-limit", 1)["held_out"]
+    return float(np.diff([point["seconds"] for point in points]).min()) / steps
+
+
+def rate() -> None:
+    """Online VB's convolutions against SGEMM, and a pass over all of Caltech 101."""
+    matrix = np.ones((3000, 3000), np.float32)
+    sgemm = 2 * 3000**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=10))
+    table("Images", "Images a second", "GFLOP/s", f"Share of SGEMM's {sgemm / 1e9:.0f}")
+    padded = {"size": 100, "pad": True}
+    for data, sizing, size, side, steps in [
+        ("mnist", {}, 28, 7, 200),
+        ("caltech-101", padded, 100, 11, 15),
+    ]:
+        # Six rounds of pursuit, two sweeps of two, the switches, the gradient and the curvature.
+        convolutions = 6 + 4 + 1 + 1 + (2 * side - 1) / side
+        flops = 32 * convolutions * 2 * FILTERS * side**2 * (size - side + 1) ** 2
+        seconds = step_seconds(data, sizing, steps, size=side)
+        row(
+            data,
+            f"{32 / seconds:,.0f}",
+            f"{flops / seconds / 1e9:.0f}",
+            f"{flops / seconds / sgemm:.0%}",
+        )
+
+    table("One pass over Caltech 101", "Seconds", "Peak memory, MB")
+    folder = retinula("data", "get", "caltech-101")["folder"]
+    lower = {"kind": "cfa", "filters": FILTERS, "size": 11, "pool": 5, "epochs": 1}
+    upper = {"kind": "cfa", "filters": 200, "size": 4, "pool": 2, "epochs": 1}
+    for layers, count in [([lower], 2286), ([lower], 9144), ([lower, upper], 9144)]:
+        write_recipe(padded | {"layer": layers})
+        command = [str(PROGRAM), "train", folder, "--recipe", "recipe.toml", "--limit", str(count)]
+        timed = ["/usr/bin/time", "-f", "%e %M", *command, "-q", "-o", "model"]
+        wall, peak = subprocess.run(
+            timed, cwd=SCRATCH, check=True, capture_output=True
+        ).stderr.split()
+        row(f"{len(layers)} layers, {count:,} pictures", f"{float(wall):.0f}", int(peak) // 1024)
+
+
+def fft() -> None:
+    """One correlation of an image with all filters, on one core: direct, and by FFTW.
+
+    The direct time is what a further round of pursuit adds to a step. The FFT's is that of the
+    products and the inverse transforms alone.
+    """
+    table("Image", "Filter", "Direct, µs", "FFT, µs")
+    cores = min(os.cpu_count() or 1, 2)
+    for height, width, side in [
+        (28, 28, 7),
+        (100, 100, 11),
+        (100, 100, 15),
+        (100, 100, 25),
+        (1, 10_000, 64),
+        (1, 10_000, 256),
+    ]:
+        size = 28 if height == 28 else 100
+        data = "mnist" if size == 28 else "caltech-101"
+        retinula("data", "convert", data, "--size", size, "--limit", 200, "-o", "some.npy")
+        np.save(SCRATCH / "some.npy", np.load(SCRATCH / "some.npy").reshape(-1, height, width))
+        steps = 100 if size == 28 else 4
+        few, many = (
+            step_seconds("some.npy", {}, steps, size=side, rounds=rounds, contrast=True)
+            for rounds in (1, 5)
+        )
+        direct = (many - few) / 4 / 32 * cores
+
+        spectra = pyfftw.empty_aligned((FILTERS, height, width // 2 + 1), np.complex64)
+        inverse = pyfftw.builders.irfft2(spectra, (height, width), threads=1)
+        ones = np.ones_like(spectra)
+
+        def by_fft() -> None:
+            np.multiply(ones, ones[0], out=inverse.input_array)  # noqa: B023
+            inverse.execute()  # noqa: B023
+
+        transforms = min(timeit.repeat(by_fft, number=20, repeat=5)) / 20
+        row(f"{height}×{width}", side, f"{direct * 1e6:.0f}", f"{transforms * 1e6:.0f}")
