@@ -39,8 +39,19 @@ class Race:
     held_out: int
     seconds: float
     ours: dict[str, Any]
+    # Images, λ, the dictionary's solver and its step.
     batch: list[tuple[int, float, str, float]]
-    online: list[tuple[int, float, float]]
+    # Images a step, λ, the rate, and the side of a crop or 0.
+    online: list[tuple[int, float, float, int]]
+
+
+@dataclass
+class Run:
+    """A dictionary, and how it was reached."""
+
+    name: str
+    seconds: float
+    filters: Floats
 
 
 Learner = tuple[str, Callable[[], object], Callable[[], Any]]
@@ -54,8 +65,13 @@ def learners(race: Race, images: Floats) -> Iterator[Learner]:
     strongest = np.square(patches).sum((2, 3)).argmax(1)
     start = np.moveaxis(patches[np.arange(FILTERS), strongest], 0, -1).copy()
 
-    def draw(count: int) -> Floats:
-        return np.moveaxis(images[random.integers(0, len(images), count)], 0, -1).copy()
+    def draw(count: int, crop: int = 0) -> Floats:
+        drawn = images[random.integers(0, len(images), count)]
+        if crop:
+            corners = random.integers(0, images.shape[1] - crop, (count, 2))
+            parts = zip(drawn, corners, strict=True)
+            drawn = np.stack([image[y : y + crop, x : x + crop] for image, (y, x) in parts])
+        return np.moveaxis(drawn, 0, -1).copy()
 
     for count, weight, method, step in race.batch:
         update = {"L": step * count} if method == "pgm" else {"rho": step}
@@ -63,13 +79,13 @@ def learners(race: Race, images: Floats) -> Iterator[Learner]:
         options = ConvBPDNDictLearn.Options(keys, dmethod=method)
         batch = ConvBPDNDictLearn(start, draw(count), weight, options, dmethod=method)
         yield f"batch ({method}), {count} images, λ {weight}", batch.solve, batch.getdict
-    for count, weight, rate in race.online:
+    for count, weight, rate, crop in race.online:
         coding = {"MaxMainIter": 15, "rho": 10, "FastSolve": True, **FIXED_RHO}
         keys = {"eta_a": rate / count, "DataType": np.float32, "CBPDN": coding}
         options = OnlineConvBPDNDictLearn.Options(keys)
         online = OnlineConvBPDNDictLearn(start, weight, options, dimK=1)
-        name = f"online, {count} a step, λ {weight}, η {rate}"
-        yield name, lambda: online.solve(draw(count)), online.getdict  # noqa: B023
+        name = f"online, {count} a step, λ {weight}, η {rate}" + (f", crop {crop}" if crop else "")
+        yield name, lambda: online.solve(draw(count, crop)), online.getdict  # noqa: B023
 
 
 def lasso_error(filters: Floats, images: Floats, active: int) -> float:
@@ -79,7 +95,7 @@ def lasso_error(filters: Floats, images: Floats, active: int) -> float:
     weight, errors = 1.0, []
     counts: list[float] = []
     while not counts or not min(counts) <= active <= max(counts):
-        keys = {"MaxMainIter": 300, "rho": 20 * weight, "FastSolve": True, **FIXED_RHO}
+        keys = {"MaxMainIter": 200, "rho": 20 * weight, "FastSolve": True, **FIXED_RHO}
         coder = ConvBPDN(dictionary, signals, weight, ConvBPDN.Options(keys), dimK=1)
         counts.append(np.count_nonzero(coder.solve()) / len(images))
         errors.append(np.linalg.norm(coder.reconstruct().squeeze() - signals))
@@ -101,7 +117,13 @@ def races() -> Iterator[Race]:
     retinula("data", "convert", "mnist", "--limit", 10_000, "-o", "all.npy")
     digits = centred(np.load(SCRATCH / "all.npy")[..., 0])
     batch = [(32, 2.0, "pgm", 20.0), (32, 2.0, "cns", 10.0), (64, 1.0, "cns", 3.0)]
-    online = [(1, 1.0, 2.0), (4, 1.0, 2.0), (4, 2.0, 2.0), (4, 1.0, 6.0), (8, 2.0, 6.0)]
+    online = [
+        (1, 1.0, 2.0, 0),
+        (4, 1.0, 2.0, 0),
+        (4, 2.0, 2.0, 0),
+        (4, 1.0, 6.0, 0),
+        (4, 3.0, 6.0, 0),
+    ]
     yield Race("MNIST digits", digits, 7, 30, 60, 100, 8, {}, batch, online)
 
     retinula("data", "convert", "caltech-101", "--size", 100, "--pad", "-o", "all.npy")
@@ -111,61 +133,73 @@ def races() -> Iterator[Race]:
     levels = 128 + 32 * (photos - means) / np.sqrt(variances + 0.1 * variances.mean())
     pictures = centred(levels.round().clip(0, 255).astype(np.uint8))
     batch = [(8, 1.5, "pgm", 500.0), (8, 1.5, "cns", 100.0)]
-    online = [(1, 1.5, 0.1), (1, 2.5, 0.1), (1, 1.5, 0.03)]
-    yield Race("100×100 pictures", pictures, 11, 200, 600, 24, 20, {"crop": 32}, batch, online)
+    online = [
+        (1, 1.5, 0.1, 0),
+        (1, 2.5, 0.1, 0),
+        (2, 1.5, 1.0, 32),
+        (4, 2.5, 2.0, 32),
+        (1, 1.5, 0.3, 48),
+    ]
+    yield Race("100×100 pictures", pictures, 11, 200, 600, 24, 16, {"crop": 32}, batch, online)
+
+
+def sporco_runs(race: Race, images: Floats) -> Iterator[Run]:
+    """Each solver's dictionary at times that double."""
+    for name, step, dictionary in learners(race, images):
+        step()  # FFTW plans its transforms.
+        spent = 0.0
+        for mark in race.seconds / 2.0 ** np.arange(4, -1, -1):
+            while spent < mark:
+                spent += timeit.timeit(step, number=1)
+            yield Run(name, spent, np.moveaxis(dictionary().squeeze(), -1, 0).copy())
+
+
+def our_runs(race: Race) -> Iterator[Run]:
+    """Ever longer runs, each timed from the command's start to its end."""
+    for warm_up, steps in [(0, 5), (0, 20), (0, 60), (8, 60), (16, 120), (40, 200), (40, 1000)]:
+        layer = {"kind": "cfa", "filters": FILTERS, "size": race.side, "contrast": False}
+        layer |= {"warm_up": warm_up, "epochs": 1, "images": 32 * steps, **race.ours}
+        start = time.perf_counter()
+        train("train.npy", {"layer": [layer]})
+        seconds, model = time.perf_counter() - start, load_file(SCRATCH / "model")
+        filters = model["layer0.filters"][model["layer0.used"].astype(int)]
+        name = f"warm-up {warm_up}, {steps} steps"
+        yield Run(name, seconds, filters.reshape(-1, race.side, race.side))
 
 
 def sporco() -> None:
-    """The time that `train` needs to reach what SPORCO's best solver reaches."""
-    table("Images", "Judge", "SPORCO", "Its time", "Its error", "Our time", "Our error", "Ratio")
+    """The time that `train` needs to reach what SPORCO's best solver reaches.
+
+    Both sides' runs are chosen on one set of held-out images, and scored on another.
+    """
+    table("Images", "Run", "Seconds", "Error by pursuit", "Error by lasso")
     for race in races():
         choosing, testing, images = np.split(race.images, [race.held_out, 2 * race.held_out])
         np.save(SCRATCH / "train.npy", np.load(SCRATCH / "all.npy")[2 * race.held_out :])
-        # A dictionary, when it was reached, and how; for a quarter, half and all of the time.
-        theirs = []
-        for name, step, dictionary in learners(race, images):
-            step()  # FFTW plans its transforms.
-            spent = 0.0
-            for mark in (race.seconds / 4, race.seconds / 2, race.seconds):
-                while spent < mark:
-                    spent += timeit.timeit(step, number=1)
-                theirs.append((np.moveaxis(dictionary().squeeze(), -1, 0).copy(), spent, name))
-        scores = [pursuit.error(filters, choosing, race.atoms) for filters, _, _ in theirs]
-        # Of those within 1% of the best, the quickest.
-        good = [
-            run for run, score in zip(theirs, scores, strict=True) if score < 1.01 * min(scores)
-        ]
-        best, seconds, name = min(good, key=lambda run: run[1])
-
-        few = testing[: race.held_out // 4]
-        judges = {
-            f"pursuit, {race.atoms} weights": partial(
-                pursuit.error, images=testing, atoms=race.atoms
+        score = partial(pursuit.error, images=choosing, atoms=race.atoms)
+        theirs = [(score(run.filters), run) for run in sporco_runs(race, images)]
+        goal = min(error for error, _ in theirs)
+        near = (run for error, run in theirs if error < 1.01 * goal)
+        ours = list(our_runs(race))
+        chosen = {
+            "SPORCO, first within 1% of its best": min(near, key=lambda run: run.seconds),
+            "Retinula, first past that best": next(
+                (run for run in ours if score(run.filters) <= goal), None
             ),
-            f"lasso, {race.active} weights": partial(lasso_error, images=few, active=race.active),
+            "Retinula, longest": ours[-1],
         }
-        for judge, error in judges.items():
-            goal = error(best)
-            for warm_up, steps in [(0, 5), (8, 10), (16, 20), (40, 40), (40, 160), (40, 640)]:
-                layer = {"kind": "cfa", "filters": FILTERS, "size": race.side, "contrast": False}
-                layer |= {"warm_up": warm_up, "epochs": 1, "images": 32 * steps, **race.ours}
-                start = time.perf_counter()
-                train("train.npy", {"layer": [layer]})
-                ours, model = time.perf_counter() - start, load_file(SCRATCH / "model")
-                filters = model["layer0.filters"][model["layer0.used"].astype(int)]
-                found = error(filters.reshape(-1, race.side, race.side))
-                if found <= goal:
-                    break
-            ratio = f"{seconds / ours:.0f}×" if found <= goal else "not reached"
+        for side, run in chosen.items():
+            if run is None:
+                row(race.name, side, "not reached", "", "")
+                continue
+            greedy = pursuit.error(run.filters, testing, race.atoms)
+            lasso = lasso_error(run.filters, testing[: race.held_out // 4], race.active)
             row(
                 race.name,
-                judge,
-                name,
-                f"{seconds:.1f} s",
-                f"{goal:.3f}",
-                f"{ours:.2f} s",
-                f"{found:.3f}",
-                ratio,
+                f"{side}: {run.name}",
+                f"{run.seconds:.2f}",
+                f"{greedy:.3f}",
+                f"{lasso:.3f}",
             )
 
 

@@ -23,6 +23,8 @@ const LEAST_SCALE: f64 = 1.0 / (1 << (Rescale::SHIFT - 8)) as f64;
 
 /// How far past its calibrated range a factor's weight can go.
 const WEIGHT_HEADROOM: f64 = 1.5;
+/// The units that such a weight's reach has for each pass, where 16 bits allow it.
+const UNITS_A_PASS: u32 = 400;
 
 /// One layer of a `.rtn` file, without its header.
 pub struct Record {
@@ -99,10 +101,13 @@ fn factor(conv: &Conv, Coding { passes, step }: Coding) -> Record {
     let (levels, table) = activation(conv.curve);
     let Affine { weights, centre, bias } = &conv.affine;
     let (filters, input) = (bias.len(), conv.patches.input);
-    let limit = f64::from(FactorRecord::limit(filters as u32));
-    // The weights' unit leaves them room past their range, and divides the threshold if it can.
+    // A low limit lets the tiles take all filters at once, but each pass must still move by many units.
     let threshold = -f64::from(bias[0]);
-    let finest = (WEIGHT_HEADROOM * f64::from(simd::largest(&conv.ranges))).max(threshold) / limit;
+    let reach = (WEIGHT_HEADROOM * f64::from(simd::largest(&conv.ranges))).max(threshold);
+    let run = (FactorRecord::MAX_LIMIT / (UNITS_A_PASS * passes)).clamp(1, 128);
+    let limit = f64::from(FactorRecord::MAX_LIMIT / run.min(filters.div_ceil(2) as u32));
+    // The unit divides the threshold if it can.
+    let finest = reach / limit;
     let unit = if threshold >= finest { threshold / (threshold / finest).floor() } else { finest };
 
     let plain =
@@ -136,6 +141,7 @@ fn factor(conv: &Conv, Coding { passes, step }: Coding) -> Record {
         pooling: conv.pooling,
         passes,
         threshold: (threshold / unit).round() as u32,
+        limit: limit as u32,
         reconstruction: rescale(0.0, 0.0, 255.0 * f64::from(step) * tap * unit, 0.0),
         table_bytes: table.len() as u32,
     };

@@ -184,8 +184,10 @@ pub struct FactorRecord {
     pub pooling: Pooling,
     /// How often the weights are updated.
     pub passes: u32,
-    /// How far each update shrinks a weight. At most [`Self::limit`].
+    /// How far each update shrinks a weight. At most the limit.
     pub threshold: u32,
+    /// The largest magnitude of a weight, from 255 to [`Self::MAX_LIMIT`].
+    pub limit: u32,
     /// From the sum of all filters times their weights to the input's levels.
     pub reconstruction: Rescale,
     /// As in [`DenseRecord`].
@@ -199,11 +201,8 @@ impl FactorRecord {
     pub const MAX_PASSES: u32 = 1000;
     /// A pooled weight is shifted up by this much before it is rescaled.
     pub const PEAK_SHIFT: u32 = 8;
-
-    /// The largest magnitude of a weight: that at which a tile's sum is no larger than with bytes.
-    pub fn limit(filters: u32) -> i32 {
-        255 * 256 / filters.clamp(2, 256) as i32
-    }
+    /// The largest limit. Under a limit of `MAX_LIMIT / n`, a tile can sum `n` pairs of filters at a time.
+    pub const MAX_LIMIT: u32 = 255 * 128;
 }
 
 /// Joins each two channels, a filter's positive and negative part, into one with its zero at 128.

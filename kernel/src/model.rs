@@ -89,10 +89,11 @@ impl<'a> Model<'a> {
             let bad = Error::BadLayer { index };
             let start = rest.0;
             let (kind, body) = split_record(&mut rest).ok_or(bad)?;
-            if !AnyLayer::knows(kind) {
+            let layer = AnyLayer { kind, body, input: shape };
+            if !layer.is_known() {
                 return Err(Error::UnknownLayer { index, kind });
             }
-            let plan = AnyLayer::parse(kind, body, shape).ok_or(bad)?.plan(LANES);
+            let plan = layer.plan(LANES).ok_or(bad)?;
             match plan.placement {
                 _ if classes > 0 => return Err(bad),
                 Placement::InPlace if !is_held => return Err(bad),
@@ -237,8 +238,8 @@ impl<'a> Model<'a> {
     fn walk(&self, lanes: usize) -> impl Iterator<Item = (AnyLayer<'a>, Plan)> {
         self.records.iter().scan(self.input(), move |shape, record| {
             let (kind, body) = split_record(&mut Reader(record))?;
-            let layer = AnyLayer::parse(kind, body, *shape)?;
-            let plan = layer.plan(lanes);
+            let layer = AnyLayer { kind, body, input: *shape };
+            let plan = layer.plan(lanes)?;
             *shape = plan.output;
             Some((layer, plan))
         })

@@ -1,5 +1,7 @@
 //! `cfa` layers as users meet them: training, resuming, coding, features and pictures.
 
+use std::collections::BTreeSet;
+
 use ndarray::{Array2, Axis, s};
 use retinula::Shape;
 use retinula::data::Images;
@@ -80,9 +82,8 @@ fn learned_filters_classify_better_than_random_ones() {
 fn threads_and_resuming_do_not_change_a_model() {
     let folder = Folder::with_figures();
     for method in METHODS {
-        let burn_in = if method == "gibbs" { "burn_in = 1" } else { "" };
-        let recipe = format!("{CFA}inference = '{method}'\n{burn_in}\n{CFA}size = 2\npool = 1");
-        let longer = recipe.replacen("epochs = 2", "epochs = 3", 1);
+        let recipe = format!("{CFA}inference = '{method}'\n{CFA}size = 2\npool = 1");
+        let longer = recipe.replacen("epochs = 2", "epochs = 4", 1);
         train(&folder, &longer, "-o whole --threads 1");
         train(&folder, &recipe, "-o resumed --threads 3");
         assert!(folder.read("whole") != folder.read("resumed"));
@@ -102,7 +103,7 @@ fn a_killed_run_of_each_method_goes_on_from_its_checkpoint() {
         "inference = 'vb'\ncrop = [4, 6]",
         "inference = 'gibbs'\nburn_in = 2",
     ] {
-        let recipe = |epochs: usize| format!("{CFA}{top}{keys}\nepochs = {epochs}");
+        let recipe = |epochs: usize| format!("{CFA}passes = 2\n{top}{keys}\nepochs = {epochs}");
         folder.write("recipe.toml", recipe(1_000_000));
         let mut run =
             folder.command("train train.npy --recipe recipe.toml -o model -q").spawn().unwrap();
@@ -126,6 +127,17 @@ fn a_killed_run_of_each_method_goes_on_from_its_checkpoint() {
 
 #[test]
 fn a_joint_layer_moves_the_filters_below_it_and_keeps_their_number() {
+    let folder = Folder::with_figures();
+    let recipe = |epochs| {
+        format!(
+            "{CFA}passes = 2\n[[layer]]\nkind = 'cfa'\nsize = 3\nimages = 64\njoint = true\nepochs = {epochs}"
+        )
+    };
+    train(&folder, &recipe(1), "-o resumed");
+    train(&folder, &recipe(3), "-o resumed --resume");
+    train(&folder, &recipe(3), "-o whole");
+    assert!(folder.read("resumed") == folder.read("whole"));
+
     let (images, _) = figures(200, 0);
     let [apart, joint] = [false, true]
         .map(|joint| trained(&images, &format!("{CFA}{CFA}size = 3\njoint = {joint}")));
@@ -280,9 +292,9 @@ fn pictures_show_each_layer_and_the_lowest_reconstruction_looks_like_its_image()
     let folder = Folder::with_figures();
     train(
         &folder,
-        &format!(
-            "{CFA}pool = 2\n{CFA}size = 3\npool = 2\ninference = 'gibbs'\n{CFA}size = 2\npool = 1"
-        ),
+        &["pool = 2", "size = 3\npool = 2\ninference = 'gibbs'", "size = 2\npool = 1"]
+            .map(|keys| format!("{CFA}contrast = false\n{keys}\n"))
+            .concat(),
         "-o model",
     );
     folder.run("inspect model --pictures out --data test.npy --filters out/first.png");
@@ -291,7 +303,8 @@ fn pictures_show_each_layer_and_the_lowest_reconstruction_looks_like_its_image()
     assert_eq!(picture("first"), picture("layer1-filters"));
     for (layer, least) in [(1, 0.7), (2, 0.15), (3, 0.0)] {
         for name in ["filters", "weights"] {
-            assert!(picture(&format!("layer{layer}-{name}")).iter().any(|&shade| shade < 100));
+            let shades = BTreeSet::from_iter(picture(&format!("layer{layer}-{name}")).into_raw());
+            assert!(shades.len() > 4, "layer {layer}, {name}");
         }
         let usage = picture(&format!("layer{layer}-usage"));
         assert!(usage.width() == 4 * 10 && usage.iter().any(|&shade| shade == 255));

@@ -11,16 +11,20 @@ use retinula::{Shape, train};
 
 use crate::support::{Stream, input, stream};
 
-const METHODS: [&str; 4] =
-    ["inference = 'online-vb'", "inference = 'vb'", "inference = 'gibbs'", "crop = 20"];
+const METHODS: [&str; 3] = ["inference = 'online-vb'", "inference = 'vb'", "inference = 'gibbs'"];
 
-/// 150 images, each of four filters at random places with random signs and sizes, and some noise.
-fn scatter(filters: &Array4<f32>, shape: Shape, stream: &mut Stream) -> Images {
+/// Images that each have some of the filters at random places with random signs and sizes, and some noise.
+fn scatter(
+    filters: &Array4<f32>,
+    shape: Shape,
+    [images, each]: [usize; 2],
+    stream: &mut Stream,
+) -> Images {
     let (count, height, width, channels) = filters.dim();
-    let sides = (150, shape.height as usize, shape.width as usize, channels);
+    let sides = (images, shape.height as usize, shape.width as usize, channels);
     let mut images =
         Array4::from_shape_simple_fn(sides, || 128.0 + stream.sample::<f32, _>(StandardNormal));
-    for (image, _) in indices((sides.0, 4)) {
+    for (image, _) in indices((sides.0, each)) {
         let filter = filters.index_axis(Axis(0), stream.random_range(0..count));
         let (y, x) =
             (stream.random_range(0..=sides.1 - height), stream.random_range(0..=sides.2 - width));
@@ -122,7 +126,7 @@ fn planted_filters_and_their_number_are_found() {
         ((4, 1, 16, 2), Shape::new(1, 200, 2), false),
     ];
     for ((size, shape, is_smooth), seed) in
-        cases.into_iter().flat_map(|case| (0..4).map(move |seed| (case, seed)))
+        cases.into_iter().flat_map(|case| (0..3).map(move |seed| (case, seed)))
     {
         let mut stream = stream(seed);
         let mut planted = Array4::from_shape_simple_fn(size, || stream.sample(StandardNormal));
@@ -132,11 +136,34 @@ fn planted_filters_and_their_number_are_found() {
         }
         let method = METHODS[seed as usize];
         let (count, likenesses) =
-            recover(&planted, &scatter(&planted, shape, &mut stream), method, seed);
+            recover(&planted, &scatter(&planted, shape, [150, 4], &mut stream), method, seed);
         let is_found =
             count.abs_diff(size.0) <= 2 && likenesses.iter().all(|&likeness| likeness > 0.97);
         assert!(is_found, "{size:?} by {method}: {count} filters, {likenesses:?}");
     }
+}
+
+#[test]
+fn filters_that_most_batches_lack_are_found() {
+    for seed in 0..3 {
+        let mut stream = stream(seed);
+        let planted = Array4::from_shape_simple_fn((24, 5, 5, 1), || stream.sample(StandardNormal));
+        let images = scatter(&planted, Shape::new(20, 20, 1), [1000, 1], &mut stream);
+        let (count, likenesses) = recover(&planted, &images, "images = 320", seed);
+        assert!(
+            count.abs_diff(24) <= 2 && likenesses.iter().all(|&likeness| likeness > 0.97),
+            "{count}: {likenesses:?}"
+        );
+    }
+}
+
+#[test]
+fn planted_filters_are_found_in_crops() {
+    let mut stream = stream(0);
+    let planted = Array4::from_shape_simple_fn((5, 5, 5, 1), || stream.sample(StandardNormal));
+    let images = scatter(&planted, Shape::new(60, 70, 1), [20, 30], &mut stream);
+    let (_, likenesses) = recover(&planted, &images, "crop = 24", 0);
+    assert!(likenesses.iter().all(|&likeness| likeness > 0.97), "{likenesses:?}");
 }
 
 #[test]

@@ -107,7 +107,7 @@ impl Builder {
         let (analysis, synthesis) =
             (self.weights(filters, depth as usize), self.weights(depth, filters as usize));
         // Weights reach a third of their limit, or all of it, and reconstructions some dozens of levels.
-        let limit = f64::from(65_280 / filters.clamp(2, 256));
+        let limit = f64::from(*[255, 256, 2720, 10_881, 32_640].choose(&mut self.stream).unwrap());
         let unit = f64::from(1 << 28);
         let step = (limit / 20_000.0 / f64::from(depth).sqrt() * unit) as i32;
         let back = (unit / limit / f64::from(filters * height * width).sqrt()) as u32;
@@ -122,6 +122,7 @@ impl Builder {
             pool[1],
             passes,
             threshold,
+            limit as u32,
             0,
             back,
             table.len() as u32,
@@ -315,8 +316,10 @@ pub fn hard_images(shape: Shape) -> Images {
 /// One layer for each length around the tiles' unrolling and their 256-input parts.
 pub fn edge_models() -> impl Iterator<Item = Rtn> {
     let depths = [1, 2, 3, 7, 8, 9, 14, 16, 18, 63, 64, 65, 255, 256, 257, 514];
-    let factors = [1, 2, 255, 256, 257].map(|filters| {
-        Builder::new(Shape::new(1, 5, 1), 3).factor(filters, 1, [1, 2], [1, 2], 2).build()
+    let factors = [1, 2, 25, 255, 256, 257].map(|filters| {
+        Builder::new(Shape::new(1, 5, 1), 4 * u64::from(filters) + 3)
+            .factor(filters, 1, [1, 2], [1, 2], 2)
+            .build()
     });
     let deep = Builder::new(Shape::new(1, 261, 1), 3).factor(5, 2, [1, 259], [1, 1], 2).build();
     let convolutions = depths.into_iter().map(|depth| {

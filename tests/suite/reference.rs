@@ -169,7 +169,7 @@ fn normalize(body: &mut Cursor, input: &Map) -> Map {
 
 /// The map's bytes are followed by the error's.
 fn factor(body: &mut Cursor, input: &Map) -> Map {
-    let [filters, signs, height, width, _stride, pool_height, pool_width, passes, threshold] =
+    let [filters, signs, height, width, _stride, pool_height, pool_width, passes, threshold, limit] =
         body.words();
     let (back, [table_bytes], channels) = (body.rescales(1)[0], body.words(), input.shape[2]);
     let zeros = body.bytes(channels.next_multiple_of(4));
@@ -177,7 +177,7 @@ fn factor(body: &mut Cursor, input: &Map) -> Map {
         (body.rescales(filters.next_multiple_of(2)), body.rescales(filters * signs));
     let (table, depth) = (body.bytes(table_bytes), height * width * channels);
     let (analysis, synthesis) = (body.weights(filters, depth), body.weights(depth, filters));
-    let (limit, threshold) = (65_280 / filters.clamp(2, 256) as i64, threshold as i64);
+    let (limit, threshold) = (limit as i64, threshold as i64);
 
     let positions = (input.shape[0] - height + 1, input.shape[1] - width + 1);
     let taps = |(top, left): (usize, usize)| {

@@ -21,7 +21,8 @@ impl Group {
         let matches = with_simd!(|simd| Matches::new(simd, geometry, bank, &self.residual));
         // Once the large shapes are placed, nearer matches may be taken together.
         let rivals = neighbourhood_maxima(geometry, &matches.sizes, if round < 2 { 2 } else { 3 });
-        self.precision = self.guess_precision(dictionary);
+        // At first most of the residual is not noise, and a dense image would get no weight at all.
+        self.precision = self.guess_precision(dictionary) * if round < 2 { 2.0 } else { 1.0 };
 
         let mut found = 0;
         for (index, (&size, &rival)) in matches.sizes.iter().zip(&*rivals).enumerate() {

@@ -216,6 +216,15 @@ pub fn deinterleave(map: &[f32], count: usize) -> Array2<f32> {
     rows
 }
 
+/// The residuals of the groups' images, as rows.
+pub fn residuals(groups: &[Group]) -> Array2<f32> {
+    let mut rows = Array2::zeros((0, groups[0].residual.len() / simd::lanes()));
+    for Group { residual, count, .. } in groups {
+        rows.append(Axis(0), deinterleave(residual, *count).view()).expect("rows of one length");
+    }
+    rows
+}
+
 /// The product of two maps in each lane.
 pub(super) fn lane_sums(a: &[f32], b: &[f32]) -> Array1<f32> {
     // Several vectors of sums keep the additions apart and their rounding small.

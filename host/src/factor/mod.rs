@@ -121,7 +121,8 @@ impl Dictionary {
     /// The filters that contribute, the most used first, or the first filter if none does. Being on is
     /// not enough, since a filter with tiny weights costs little.
     pub fn used(&self) -> Vec<usize> {
-        let typical = self.energy.dot(&self.energy) / self.energy.sum();
+        // Neither many idle filters nor one that takes the mean level moves this much.
+        let typical = (self.energy.sum() / self.energy.sqrt().sum()).powi(2);
         let mut used =
             Vec::from_iter((0..self.len()).filter(|&k| self.energy[k] > FAINT * typical));
         // Filters that nearly all images use are told apart by their energy.

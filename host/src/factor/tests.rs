@@ -280,6 +280,58 @@ fn residuals_stay_the_images_less_their_plain_reconstructions() {
 }
 
 #[test]
+fn each_method_alone_brings_disturbed_filters_back() {
+    let (truth, mut stream) =
+        (empty(Shape::new(16, 16, 1), [4, 4], 4, 64, Priors::default()), Key::new(0).stream());
+    let weights =
+        Array3::from_shape_simple_fn((64, 169, 4), || f32::from(stream.random_bool(0.005)) * 15.0);
+    let images = reconstruct(&truth, &weights).mapv(|value| value + normal(&mut stream, 10.0));
+    let mut start = truth.clone();
+    for mut filter in start.filters.rows_mut() {
+        filter.mapv_inplace(|value| value + normal(&mut stream, 70.0));
+        super::vb::normalize(filter.as_slice_mut().unwrap());
+    }
+    let worst = |found: &Dictionary| {
+        let cosines = (&found.filters * &truth.filters).sum_axis(Axis(1))
+            / found.filters.pow2().sum_axis(Axis(1)).sqrt();
+        cosines.fold(1.0, |worst, cosine| cosine.min(worst))
+    };
+    assert!(worst(&start) < 0.92);
+
+    let [mut online, mut batch, mut sample] = [(); 3].map(|()| start.clone());
+    let [mut groups, mut chain] = [(); 2].map(|()| Posterior::infer(&start, images.view()).groups);
+    for step in 0..30 {
+        let part = images.slice_axis(Axis(0), (step % 4 * 16..step % 4 * 16 + 16).into());
+        Posterior::infer(&online, part).learn_online(&mut online, (1.0 + step as f32).powf(-0.5));
+        let mut posterior = Posterior::refine(&batch, groups);
+        posterior.learn(&mut batch);
+        groups = posterior.groups;
+        gibbs::step(&mut sample, &mut chain, Key::new(1).at(step));
+    }
+    let found = [&online, &batch, &sample].map(worst);
+    assert!(found.iter().all(|&cosine| cosine > 0.99), "{found:?}");
+}
+
+#[test]
+fn online_steps_average_natural_parameters() {
+    let (dictionary, images) = problems().next().unwrap();
+    let start = dictionary.select(&[0]);
+    let [mut batch, mut whole, mut part] = [(); 3].map(|()| start.clone());
+    Posterior::infer(&start, images.view()).learn(&mut batch);
+    Posterior::infer(&start, images.view()).learn_online(&mut whole, 1.0);
+    Posterior::infer(&start, images.view()).learn_online(&mut part, 0.9);
+    let precisions = &start.precisions * 0.1 + &batch.precisions * 0.9;
+    let means = (&start.precisions * &start.filters * 0.1
+        + &batch.precisions * &batch.filters * 0.9)
+        / &precisions;
+    assert!((&whole.filters - &batch.filters).iter().all(|gap| gap.abs() < 1e-5));
+    assert!(
+        (&part.filters - &means / means.pow2().sum().sqrt()).iter().all(|gap| gap.abs() < 1e-5)
+    );
+    assert!((part.precisions / precisions).iter().all(|ratio| (ratio - 1.0).abs() < 1e-5));
+}
+
+#[test]
 fn the_bound_lies_just_under_the_evidence_of_a_one_pixel_model() {
     // With narrow priors on the precisions, little is lost by taking the factors apart.
     let priors = Priors { b: 1.0, c: 400.0, d: 400.0, e: 300.0, f: 30.0, g: 300.0, h: 300.0 };

@@ -319,6 +319,10 @@ fn best_on_sphere(
         .map(|row| simd::sum_pairs(flat(&row), flat(&row), |a, _| a.abs()));
     let steepest = rows.fold(0.0, f32::max) + simd::largest(flat(prior));
     let mut filter = start.to_owned();
+    if curvature[[0, 0]] == 0.0 {
+        // No image uses the filter. The prior alone would pull it onto a single tap.
+        return filter;
+    }
     for _ in 0..FILTER_STEPS {
         let change = (&filter - &start).into_shape_with_order(gradient.dim()).expect("one filter");
         let slope = &gradient - product(curvature.view(), change.view());

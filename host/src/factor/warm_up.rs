@@ -1,14 +1,15 @@
 //! A start for the filters, and the moves that coordinate updates cannot make.
 //!
-//! The warm-up is online VB with no memory of earlier steps. Every few steps it moves filters that
+//! The warm-up is online VB at a rate of 1. Every few steps it moves filters that
 //! have caught only part of a shape. In its first half it starts idle and doubled filters again, and
 //! in its second it drops those that do not pay for themselves.
 
 use ndarray::{Array1, Array2, Array4, ArrayView2, ArrayView3, Axis, s};
 use rand::RngExt;
 use rand_distr::StandardNormal;
+use rand_distr::weighted::WeightedIndex;
 
-use super::group::deinterleave;
+use super::group::{mean_over_images, residuals};
 use super::vb::{Posterior, normalize};
 use super::{Dictionary, Geometry, Group};
 use crate::math::random::Key;
@@ -20,6 +21,8 @@ const NEW_PRECISION: f32 = 1e3;
 const CANDIDATES: usize = 16;
 /// The steps from one round of moves to the next.
 const MOVE_STEPS: usize = 4;
+/// The share of a filter's energy that is kept from one step to the next.
+const MEMORY: f32 = 0.8;
 /// A filter's window moves if that makes it stronger by this factor.
 const LEAST_GAIN: f32 = 1.02;
 /// Filters whose product passes this at some shift are copies.
@@ -46,17 +49,33 @@ impl Dictionary {
 
     /// Replaces these filters with strong patches of `maps`, which has one a row.
     pub fn seed(&mut self, filters: &[usize], maps: ArrayView2<f32>, key: Key) {
-        let (Geometry { corners, taps, .. }, mut stream) = (&*self.geometry, key.stream());
+        let (Geometry { input, window, positions, taps, .. }, mut stream) =
+            (&*self.geometry, key.stream());
+        // However sparse the maps, a patch around a value that is drawn by its square has something in it.
+        let Ok(values) = WeightedIndex::new(maps.iter().map(|&value| f64::from(value * value)))
+        else {
+            return;
+        };
         for &filter in filters {
+            let index = stream.sample(&values);
+            let (map, pixel) = (
+                maps.row(index / input.values()),
+                (index % input.values()) as u32 / input.channels,
+            );
             let patches = (0..CANDIDATES).map(|_| {
-                let map = maps.row(stream.random_range(0..maps.nrows()));
-                let corner = corners[stream.random_range(0..corners.len())];
+                let y = (pixel / input.width).saturating_sub(stream.random_range(0..window.height));
+                let x = (pixel % input.width).saturating_sub(stream.random_range(0..window.width));
+                let corner = input.offset(
+                    y.min(positions.height - 1) as usize,
+                    x.min(positions.width - 1) as usize,
+                );
                 Array1::from_iter(taps.iter().map(|tap| map[corner + tap]))
             });
             let mut patch =
                 patches.max_by(|a, b| a.dot(a).total_cmp(&b.dot(b))).expect("candidates");
             if normalize(flat_mut(&mut patch)) {
                 self.filters.row_mut(filter).assign(&patch);
+                self.energy[filter] = 0.0;
             }
         }
     }
@@ -65,8 +84,13 @@ impl Dictionary {
     pub fn warm_up(&mut self, images: ArrayView2<f32>, step: usize, steps: usize, key: Key) {
         self.usage.fill(0.5);
         self.precisions.fill(NEW_PRECISION * self.geometry.taps.len() as f32);
-        let mut posterior = Posterior::infer(self, images);
+        let (mut posterior, earlier) = (Posterior::infer(self, images), self.energy.clone());
         posterior.learn(self);
+        // A rare filter is missing from many batches, so its energy is remembered.
+        let is_all = images.nrows() >= self.images;
+        let memory = if is_all || step == 0 { 0.0 } else { MEMORY };
+        self.energy = earlier * memory + &self.energy * (1.0 - memory);
+
         let left = steps - 1 - step;
         if !left.is_multiple_of(MOVE_STEPS) {
             return;
@@ -76,33 +100,31 @@ impl Dictionary {
         }
         self.orient(&posterior.groups);
         if left > step {
-            let mut residuals = Array2::zeros((0, images.ncols()));
-            for Group { residual, count, .. } in &posterior.groups {
-                residuals
-                    .append(Axis(0), deinterleave(residual, *count).view())
-                    .expect("whole images");
-            }
             let distinct = self.distinct();
             let others =
                 Vec::from_iter((0..self.len()).filter(|filter| !distinct.contains(filter)));
-            self.seed(&others, residuals.view(), key.named("again"));
+            self.seed(&others, residuals(&posterior.groups).view(), key.named("again"));
         } else {
             drop(posterior);
             // With all images at hand the verdicts are exact, and worth having for every filter.
-            let is_thorough = left <= MOVE_STEPS && images.nrows() >= self.images;
-            self.prune(images, if is_thorough { self.len() } else { PATIENCE });
+            self.prune(images, if is_all && left <= MOVE_STEPS { self.len() } else { PATIENCE });
         }
     }
 
     /// Drops the filters without which the bound on these images is higher, by more than twice its
-    /// standard error. Those with the least energy are tried first.
+    /// standard error. Those with the least energy are tried first, unless these images hardly show them.
     fn prune(&mut self, images: ArrayView2<f32>, patience: usize) {
         *self = self.select(&self.distinct());
         let bounds =
             |dictionary: &Self| Posterior::infer(dictionary, images).image_bounds(dictionary);
-        let (mut best, mut kept) = (bounds(self), 0);
+        let (mut best, shown) = {
+            let posterior = Posterior::infer(self, images);
+            let energy = mean_over_images(&posterior.groups, self.len(), Group::energies);
+            (posterior.image_bounds(self), energy / &self.energy)
+        };
+        let mut kept = 0;
         let (seen, all) = (images.nrows() as f64, self.images as f64);
-        for filter in (1..self.len()).rev() {
+        for filter in (1..self.len()).rev().filter(|&filter| seen >= all || shown[filter] > 0.5) {
             let mut without =
                 self.select(&Vec::from_iter((0..self.len()).filter(|&k| k != filter)));
             if seen >= all {

@@ -2,17 +2,17 @@
 //! section II-C).
 
 use std::fmt::Write;
+use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
 use image::{Rgb, RgbImage};
-use ndarray::{Array2, Array3, ArrayView3, Axis, s};
+use ndarray::{Array1, Array3, ArrayView3, Axis, s};
 use retinula_kernel::{Shape, Window};
 
 use super::{MOST_FILTERS, save, sheet, tile, wide_sheet};
 use crate::data::Images;
 use crate::factor::Dictionary;
-use crate::factor::group::deinterleave;
-use crate::factor::vb::Posterior;
+use crate::factor::group::{deinterleave, residuals};
 use crate::layers::Settings;
 use crate::layers::cfa::{Activation, Learner};
 use crate::model::{Layer, Model};
@@ -45,7 +45,7 @@ pub fn save_layers(model: &Model, images: Option<&Images>, folder: &Path) -> Res
         let Some(images) = images else { continue };
         let shown = images.select(&Vec::from_iter(0..images.len().min(MOST_IMAGES)));
         let (weights, reconstructions) =
-            level.explain(&train::outputs(&model.layers[..index], &shown)?);
+            level.explain(&train::outputs(&model.layers[..index], &shown)?)?;
         save(&weights, &path(index, "weights.png"))?;
         let prepared = levels[0].learner.preparation.apply(&shown);
         let originals =
@@ -98,11 +98,15 @@ impl Level<'_> {
     fn project(&self, outputs: ArrayView3<f32>) -> Array3<f32> {
         let (settings, geometry) = (&self.learner.settings, &self.dictionary.geometry);
         let (pooling, window) = (settings.pooling(geometry.input), geometry.window);
+        let root = settings.activation == Activation::SignedRoot;
+        let ranges = self.layer.ranges.iter().map(|&range| if root { range.sqrt() } else { range });
+        let outputs =
+            &outputs * &Array1::from_iter(ranges.chain(repeat(1.0)).take(outputs.dim().2));
         let weights = match settings.activation {
             Activation::SignedRoot | Activation::SignedRelu => {
                 &outputs.slice(s![.., .., ..;2]) - &outputs.slice(s![.., .., 1..;2])
             }
-            Activation::Largest | Activation::Relu => outputs.to_owned(),
+            Activation::Largest | Activation::Relu => outputs,
         };
         let step =
             [pooling.height, pooling.width].map(|side| (side * self.average.stride) as usize);
@@ -139,17 +143,9 @@ impl Level<'_> {
 
     /// A sheet of the first input's weights under the variational posterior, and each input's
     /// reconstruction from its own.
-    fn explain(&self, inputs: &Images) -> (RgbImage, Vec<Array3<f32>>) {
-        let (mut rows, geometry) =
-            (self.learner.preparation.apply(inputs), &self.dictionary.geometry);
-        let groups = Posterior::infer(&self.dictionary, rows.view()).groups;
-        let mut residuals = Array2::zeros((0, rows.ncols()));
-        for group in &groups {
-            residuals
-                .append(Axis(0), deinterleave(&group.residual, group.count).view())
-                .expect("whole maps");
-        }
-        rows -= &residuals;
+    fn explain(&self, inputs: &Images) -> Result<(RgbImage, Vec<Array3<f32>>)> {
+        let ((rows, groups), geometry) = (self.learner.explain(inputs)?, &self.dictionary.geometry);
+        let rows = rows - residuals(&groups);
 
         let slots = Shape { channels: groups[0].switches.nrows() as u32, ..geometry.positions };
         let weights = cube(deinterleave(&groups[0].weights, 1).row(0).to_vec(), slots).abs();
@@ -158,7 +154,7 @@ impl Level<'_> {
             weights.axis_chunks_iter(Axis(2), 1).take(self.dictionary.len().min(MOST_FILTERS));
         let tiles = maps.map(|map| super::shaded(map, |weight| 255.0 * (weight / largest).sqrt()));
         let reconstructions = rows.outer_iter().map(|row| cube(row.to_vec(), geometry.input));
-        (wide_sheet(&Vec::from_iter(tiles)), reconstructions.collect())
+        Ok((wide_sheet(&Vec::from_iter(tiles)), reconstructions.collect()))
     }
 }
 

@@ -100,9 +100,14 @@ impl<'a> Session<'a> {
         Key::new(self.model.seed).named("layer").at(self.model.layers.len())
     }
 
-    pub(crate) fn bar(&mut self, steps: usize) -> Bar {
+    /// What messages call the layer.
+    pub(crate) fn name(&mut self) -> String {
         let kind = self.layer().settings.name();
-        Bar::new(format!("training layer {} ({kind})", self.model.layers.len()), steps)
+        format!("layer {} ({kind})", self.model.layers.len())
+    }
+
+    pub(crate) fn bar(&mut self, steps: usize) -> Bar {
+        Bar::new(format!("training {}", self.name()), steps)
     }
 
     /// Reports on any held-out images. `rmse` takes them as inputs of this layer.
@@ -110,11 +115,11 @@ impl<'a> Session<'a> {
         &mut self,
         epoch: usize,
         objective: Option<f32>,
-        rmse: impl FnOnce(&Images) -> f32,
+        rmse: impl FnOnce(&Images) -> Result<f32>,
     ) -> Result<()> {
         if let Some(HeldOut { images, report }) = self.held_out {
             let (layer, spent) = (self.model.layers.len(), self.start.elapsed());
-            let rmse = rmse(&super::outputs(self.layers_below(), images)?);
+            let rmse = rmse(&super::outputs(self.layers_below(), images)?)?;
             report(Point { layer, epoch, seconds: spent.as_secs_f64(), rmse, objective });
             self.start = Instant::now() - spent;
         }

@@ -10,7 +10,7 @@ use super::matrix::Matrix;
 use super::patches::{self, Patches};
 use super::{Buffers, Layer, Placement, Plan, carve};
 use crate::format::{ConvRecord, MAX_BRIGHTNESS_SQUARED, MAX_PATCH, Reader};
-use crate::tile::{Pair, Tile};
+use crate::tile::{MAX_STEPS, Pair, Tile};
 use crate::{Shape, contrast};
 
 pub struct Conv<'a> {
@@ -131,6 +131,7 @@ impl Conv<'_> {
             self.weights.times_columns(
                 tile,
                 columns,
+                MAX_STEPS,
                 peaks.as_chunks_mut().0.iter_mut(),
                 #[inline(always)]
                 |peaks, sums| raise::<L, 1, 2>(peaks, sums),
@@ -139,6 +140,7 @@ impl Conv<'_> {
             self.weights.times_columns(
                 tile,
                 columns,
+                MAX_STEPS,
                 peaks.as_chunks_mut().0.iter_mut(),
                 #[inline(always)]
                 |peaks, sums| raise::<L, 2, 4>(peaks, sums),

@@ -12,7 +12,7 @@ use super::patches::{self, Patches};
 use super::{Buffers, Layer, Placement, Plan, carve};
 use crate::Shape;
 use crate::format::{FactorRecord, MAX_PATCH, Reader, Rescale};
-use crate::tile::{Pair, Tile};
+use crate::tile::{MAX_STEPS, Pair, Tile};
 
 pub struct Factor<'a> {
     record: &'a FactorRecord,
@@ -31,7 +31,7 @@ pub struct Factor<'a> {
 impl<'a> Layer<'a> for Factor<'a> {
     fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
         let record: &FactorRecord = body.record()?;
-        let &FactorRecord { filters, signs, window, passes, threshold, .. } = record;
+        let &FactorRecord { filters, signs, window, passes, threshold, limit, .. } = record;
         let positions = Shape { channels: filters, ..window.positions(input)? };
         let output =
             Shape { channels: filters.checked_mul(signs)?, ..record.pooling.blocks(positions)? };
@@ -42,7 +42,8 @@ impl<'a> Layer<'a> for Factor<'a> {
             && window.stride == 1
             && depth <= MAX_PATCH
             && (1..=FactorRecord::MAX_PASSES).contains(&passes)
-            && threshold <= FactorRecord::limit(filters) as u32;
+            && (255..=FactorRecord::MAX_LIMIT).contains(&limit)
+            && threshold <= limit;
         is_valid.then_some(())?;
         Some(Self {
             record,
@@ -157,11 +158,11 @@ impl Factor<'_> {
         columns: &[[Pair; L]],
         weights: &mut [[Pair; L]],
     ) {
-        let (threshold, limit) =
-            (self.record.threshold as i32, FactorRecord::limit(self.record.filters));
+        let (threshold, limit) = (self.record.threshold as i32, self.record.limit as i32);
         self.analysis.times_columns(
             tile,
             columns,
+            MAX_STEPS,
             weights.iter_mut().zip(self.steps),
             #[inline(always)]
             |(weights, steps), sums| {
@@ -191,6 +192,7 @@ impl Factor<'_> {
         self.synthesis.times_columns(
             tile,
             weights,
+            (FactorRecord::MAX_LIMIT / self.record.limit) as usize,
             taps.iter(),
             #[inline(always)]
             |taps, sums| {

@@ -44,17 +44,19 @@ impl<'a> Matrix<'a> {
     }
 
     /// Multiplies each pair of rows by interleaved columns, and passes the sums to `consume`
-    /// with that pair's element of `state`.
+    /// with that pair's element of `state`. A tile takes `run` steps at a time: [`MAX_STEPS`], or
+    /// as many times fewer as the columns are larger than bytes.
     #[inline(always)]
     pub fn times_columns<const L: usize, S>(
         &self,
         tile: impl Tile<L>,
         columns: &[[Pair; L]],
+        run: usize,
         state: impl Iterator<Item = S>,
         mut consume: impl FnMut(S, [[i32; L]; 2]),
     ) {
         let rows = self.quads.chunks_exact(columns.len()).zip(state);
-        if columns.len() <= MAX_STEPS {
+        if columns.len() <= run {
             for (weights, state) in rows {
                 consume(state, tile.columns(weights, columns));
             }
@@ -62,7 +64,7 @@ impl<'a> Matrix<'a> {
         }
         for (weights, state) in rows {
             let mut sums = [[0i32; L]; 2];
-            for (weights, columns) in weights.chunks(MAX_STEPS).zip(columns.chunks(MAX_STEPS)) {
+            for (weights, columns) in weights.chunks(run).zip(columns.chunks(run)) {
                 let part = tile.columns(weights, columns);
                 for (sum, part) in sums.as_flattened_mut().iter_mut().zip(part.as_flattened()) {
                     *sum = sum.wrapping_add(*part);

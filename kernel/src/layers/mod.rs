@@ -89,38 +89,47 @@ trait Layer<'a>: Sized {
     fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: Buffers) -> Option<()>;
 }
 
+/// A record of any kind, on an input. It is parsed where it is used, so that the stack never holds
+/// more than one kind's view.
+#[derive(Clone, Copy)]
+pub struct AnyLayer<'a> {
+    pub kind: u32,
+    pub body: &'a [u8],
+    pub input: Shape,
+}
+
+impl<'a> AnyLayer<'a> {
+    #[inline(always)]
+    fn parse<Kind: Layer<'a>>(&self) -> Option<Kind> {
+        let mut body = Reader(self.body);
+        Kind::parse(&mut body, self.input).filter(|_| body.0.is_empty())
+    }
+}
+
 /// Lists the kinds of layer, each with the record that names it in a file.
 macro_rules! kinds {
     ($($module:ident::$kind:ident = $record:ident,)*) => {
-        /// A layer of any kind.
-        pub enum AnyLayer<'a> {
-            $($kind($module::$kind<'a>),)*
-        }
-
-        impl<'a> AnyLayer<'a> {
-            pub fn knows(kind: u32) -> bool {
-                matches!(kind, $($record::KIND)|*)
+        impl AnyLayer<'_> {
+            pub fn is_known(&self) -> bool {
+                matches!(self.kind, $($record::KIND)|*)
             }
 
-            /// Gives `None` unless `body` is exactly one valid record for this input.
-            pub fn parse(kind: u32, body: &'a [u8], input: Shape) -> Option<Self> {
-                let mut body = Reader(body);
-                let layer = match kind {
-                    $($record::KIND => Self::$kind(Layer::parse(&mut body, input)?),)*
-                    _ => return None,
-                };
-                body.0.is_empty().then_some(layer)
-            }
-
-            pub fn plan(&self, lanes: usize) -> Plan {
-                match self {
-                    $(Self::$kind(layer) => layer.plan(lanes),)*
+            /// Gives `None` unless the body is exactly one valid record for the input.
+            #[inline(never)]
+            pub fn plan(&self, lanes: usize) -> Option<Plan> {
+                match self.kind {
+                    $($record::KIND => Some(self.parse::<$module::$kind>()?.plan(lanes)),)*
+                    _ => None,
                 }
             }
 
             pub fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: Buffers) -> Option<()> {
-                match self {
-                    $(Self::$kind(layer) => tile.outlined(#[inline(always)] || layer.run(tile, buffers)),)*
+                match self.kind {
+                    $($record::KIND => tile.outlined(
+                        #[inline(always)]
+                        || self.parse::<$module::$kind>()?.run(tile, buffers),
+                    ),)*
+                    _ => None,
                 }
             }
         }

@@ -5,15 +5,14 @@ use crate::Shape;
 use crate::format::Reader;
 use crate::tile::Tile;
 
-pub struct Signed<'a> {
+pub struct Signed {
     output: Shape,
-    record: core::marker::PhantomData<&'a ()>,
 }
 
-impl<'a> Layer<'a> for Signed<'a> {
+impl<'a> Layer<'a> for Signed {
     fn parse(_body: &mut Reader<'a>, input: Shape) -> Option<Self> {
         let output = Shape { channels: input.channels / 2, ..input };
-        input.channels.is_multiple_of(2).then_some(Self { output, record: Default::default() })
+        input.channels.is_multiple_of(2).then_some(Self { output })
     }
 
     fn plan(&self, _lanes: usize) -> Plan {

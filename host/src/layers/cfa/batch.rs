@@ -20,8 +20,11 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
     if session.tensors().has("switches") && session.errors().len() == epochs {
         return Ok(());
     }
-    // A finished layer has not kept its images' weights, so more epochs mean a new start.
-    let mut run = match session.tensors().has("chain.weights") {
+    // A finished layer has not kept its images' weights, so more epochs mean a new start. So does
+    // another burn-in.
+    let burn_in = session.tensors().get("chain.burn_in", ()).map(|epochs| epochs[()] as usize);
+    let is_same = |burn_in| settings.inference == Inference::Vb || burn_in == settings.burn_in();
+    let mut run = match burn_in.is_ok_and(is_same) {
         true => Run::resume(
             Learner::load(settings, session.tensors(), inputs.shape(), count)?,
             session.tensors(),
@@ -44,10 +47,7 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
         let objective = match settings.inference {
             Inference::Gibbs => {
                 let likelihood = gibbs::step(&mut run.chain, &mut run.groups, key.at(epoch));
-                run.collect(
-                    likelihood / count as f64,
-                    epoch >= settings.burn_in.unwrap_or(0) as usize,
-                )
+                run.collect(likelihood / count as f64, epoch >= settings.burn_in())
             }
             _ => {
                 let mut posterior = Posterior::refine(&run.chain, std::mem::take(&mut run.groups));
@@ -69,6 +69,7 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
     }
 
     let Run { learner, switches, counts, objectives, .. } = run;
+    learner.report(session);
     learner.finish(switches, session.tensors());
     session.tensors().set("objectives", Array1::from(objectives));
     if settings.inference == Inference::Gibbs {
@@ -144,6 +145,7 @@ impl Run {
         rows("chain.residuals", |group| &group.residual);
         rows("chain.switches", |group| math::flat(&group.switches));
         rows("chain.noise", |group| math::flat(&group.precision));
+        tensors.set("chain.burn_in", arr0(self.learner.settings.burn_in() as f32));
         tensors.set("best_switches", self.switches.clone());
         tensors.set("best_likelihood", arr0(self.likelihood));
         tensors.set("counts", self.counts.clone());

@@ -7,7 +7,7 @@ use rand::RngExt;
 use retinula_kernel::{Shape, Window};
 
 use super::preparation::Preparation;
-use super::{Cfa, Start};
+use super::{Cfa, MAX_WEIGHT_BYTES, Start};
 use crate::data::{Images, Source};
 use crate::factor::vb::{Posterior, normalize};
 use crate::factor::{Dictionary, Geometry, Group};
@@ -15,7 +15,7 @@ use crate::math::random::Key;
 use crate::math::{self, flat, flat_mut};
 use crate::tensors::Tensors;
 use crate::train::Session;
-use crate::{Error, Result};
+use crate::{Error, Result, progress};
 
 /// The most images in the stored matrix of switches.
 const SHOWN_IMAGES: usize = 200;
@@ -24,6 +24,9 @@ const STEP_SHARE: f32 = 0.75;
 
 /// The filters' lengths over which their convolution has all but its full norm.
 const NORM_SPAN: u32 = 6;
+
+/// A mean squared residual, where that of no filters at all is 1.
+const HOPELESS_ERROR: f32 = 0.8;
 
 /// A layer's dictionary, with the way to its inputs.
 pub struct Learner {
@@ -60,8 +63,9 @@ impl Learner {
             used: Vec::new(),
             steps: 0,
         };
+        let batch = settings.warm_up_batch(input);
         if settings.start == Start::Patches {
-            let images = learner.examples(&learner.draw(inputs, key.named("images"))?, key);
+            let images = learner.examples(&Self::draw(inputs, batch, 0, key.named("images"))?, key);
             learner.dictionary.seed(
                 &Vec::from_iter(0..filters),
                 images.view(),
@@ -72,7 +76,7 @@ impl Learner {
         let bar = session.bar(steps);
         bar.describe("in the warm-up".into());
         for step in 0..steps {
-            let images = learner.examples(&learner.draw(inputs, key.at(step))?, key.at(step));
+            let images = learner.examples(&Self::draw(inputs, batch, step, key)?, key.at(step));
             learner.dictionary.warm_up(images.view(), step, steps, key.at(step));
             bar.advance(1);
         }
@@ -107,12 +111,26 @@ impl Learner {
     /// Stores all that a trained layer has. `switches` has one row an image.
     pub(super) fn finish(&self, switches: Array2<f32>, tensors: &mut Tensors) {
         self.store(tensors);
+        self.store_coding_step(tensors);
         tensors.set("switches", switches);
+    }
+
+    pub(super) fn store_coding_step(&self, tensors: &mut Tensors) {
         let Window { height, width, .. } = self.dictionary.geometry.window;
         let (height, width) =
             (self.input.height.min(NORM_SPAN * height), self.input.width.min(NORM_SPAN * width));
         let norm = self.used_dictionary(Shape { height, width, ..self.input }).squared_norm();
         tensors.set("coding_step", arr0(2.0 * STEP_SHARE / norm));
+    }
+
+    /// Says how the layer turned out.
+    pub(super) fn report(&self, session: &mut Session) {
+        let (used, all) = (self.used.len(), self.dictionary.truncation);
+        progress::note(format!("{} uses {used} of its {all} filters", session.name()));
+        if session.errors().last().is_some_and(|&error| error > HOPELESS_ERROR) {
+            let advice = "if they are not noise, try a larger `size`, or `priors.f = 0.01`";
+            progress::note(format!("it explains less than a fifth of its inputs; {advice}"));
+        }
     }
 
     /// [`Self::finish`], with switches that are inferred for some of the images.
@@ -137,9 +155,16 @@ impl Learner {
         ndarray::stack(Axis(0), &images).expect("at least one image")
     }
 
-    /// A random mini-batch.
-    pub(super) fn draw(&self, inputs: &dyn Source, key: Key) -> Result<Images> {
-        inputs.fetch(&key.named("batch").sample(inputs.len(), self.settings.batch as usize))
+    /// A step's mini-batch. The steps go through all images, in an order that is spread evenly and
+    /// takes no memory, before any comes again.
+    pub(super) fn draw(
+        inputs: &dyn Source,
+        batch: usize,
+        step: usize,
+        order: Key,
+    ) -> Result<Images> {
+        let (count, batch) = (inputs.len(), batch.min(inputs.len()));
+        inputs.fetch(&Vec::from_iter(order.scattered(count, step * batch..(step + 1) * batch)))
     }
 
     /// What training explains of these inputs: a random part of each, prepared.
@@ -200,16 +225,25 @@ impl Learner {
         (squared_error(groups) / (images * self.dictionary.geometry.input.values()) as f64) as f32
     }
 
-    /// The root of the squared residuals over the squared images, under the variational posterior.
-    pub(super) fn error(&self, images: &Images) -> f32 {
-        let dictionary = self.used_dictionary(self.input);
+    /// Whole inputs as the model sees them, and their variational posterior under the used filters.
+    pub fn explain(&self, images: &Images) -> Result<(Array2<f32>, Vec<Group>)> {
+        let bytes =
+            self.settings.weight_bytes(self.input) * images.len().next_multiple_of(16) as u64;
+        Error::check_limit("bytes of weights for whole images", bytes, MAX_WEIGHT_BYTES)?;
+        let rows = self.preparation.apply(images);
+        let groups = Posterior::infer(&self.used_dictionary(self.input), rows.view()).groups;
+        Ok((rows, groups))
+    }
+
+    /// The root of the squared residuals over the squared images, under that posterior.
+    pub(super) fn error(&self, images: &Images) -> Result<f32> {
         let (mut residuals, mut total) = (0.0, f64::MIN_POSITIVE);
-        for part in math::split(images.len(), self.settings.batch as usize) {
-            let rows = self.preparation.apply(&images.select(&Vec::from_iter(part)));
-            residuals += squared_error(&Posterior::infer(&dictionary, rows.view()).groups);
+        for part in math::split(images.len(), 32) {
+            let (rows, groups) = self.explain(&images.select(&Vec::from_iter(part)))?;
+            residuals += squared_error(&groups);
             total += f64::from(rows.pow2().sum());
         }
-        (residuals / total).sqrt() as f32
+        Ok((residuals / total).sqrt() as f32)
     }
 }
 

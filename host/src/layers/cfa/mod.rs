@@ -167,6 +167,11 @@ impl Cfa {
         self.epochs.unwrap_or(0) as usize
     }
 
+    /// The default is not stored, so that `epochs` can be raised on resuming.
+    fn burn_in(&self) -> usize {
+        self.burn_in.map_or((self.epochs() / 2).min(50), |epochs| epochs as usize)
+    }
+
     /// The images of an epoch.
     fn images(&self) -> usize {
         self.images.unwrap_or(0) as usize
@@ -175,6 +180,15 @@ impl Cfa {
     /// The mini-batches of an epoch of online VB.
     fn epoch_steps(&self) -> usize {
         self.images().div_ceil(self.batch.max(1) as usize).max(1)
+    }
+
+    /// The images of a step of the warm-up. Its verdicts on rare filters need many, so it takes more
+    /// than a batch where images are small.
+    fn warm_up_batch(&self, input: Shape) -> usize {
+        let part = self.cropped(input);
+        let affordable =
+            ((1 << 17) / part.values()).min((1 << 25) / self.weight_bytes(part) as usize);
+        (affordable / 32 * 32).clamp(32, 256).max(self.batch as usize)
     }
 
     /// What the weights of one input take.
@@ -198,20 +212,19 @@ impl Cfa {
         require("tau", self.tau, 1.0..=1e9, "from 1 to 1e9")?;
         require("kappa", self.kappa, 0.0..=1.0, "from 0 to 1")?;
         if self.inference == Inference::Gibbs && self.epochs() > 0 {
-            let burn_in = self.burn_in.unwrap_or(0) as usize;
-            require("burn_in", burn_in, ..self.epochs(), "less than `epochs`")?;
+            require("burn_in", self.burn_in(), ..self.epochs(), "less than `epochs`")?;
         }
         if self.joint && !self.streams() {
             return Err(Error::Recipe("`joint` needs inference = \"online-vb\"".into()));
         }
         let (held, steps) = match self.streams() {
             true => (self.batch as usize, self.epochs() as u64 * self.epoch_steps() as u64),
-            false => (self.images().max(self.batch as usize), self.epochs() as u64),
+            false => (self.images(), self.epochs() as u64),
         };
         Error::check_limit("updates of the filters", steps, MAX_STEPS)?;
         let advice = "set `crop`, or lower `images`, `batch` or `filters`";
-        let bytes =
-            self.weight_bytes(self.cropped(input)).saturating_mul(held.next_multiple_of(16) as u64);
+        let held = held.max(self.warm_up_batch(input)).next_multiple_of(16);
+        let bytes = self.weight_bytes(self.cropped(input)).saturating_mul(held as u64);
         Error::check_limit(
             format!("bytes of weights in training ({advice})"),
             bytes,
@@ -236,16 +249,12 @@ impl Kind for Cfa {
             true => self.images.unwrap_or(all),
             false => self.images.unwrap_or(fitting).min(all),
         });
-        let epochs = *self.epochs.get_or_insert(match self.inference {
-            Inference::OnlineVb => {
-                200usize.div_ceil(self.images().div_ceil(self.batch.max(1) as usize).max(1)) as u32
-            }
+        let epochs = match self.inference {
+            Inference::OnlineVb => 200usize.div_ceil(self.epoch_steps()) as u32,
             Inference::Vb => 30,
             Inference::Gibbs => self.burn_in.unwrap_or(50).saturating_add(50),
-        });
-        if self.inference == Inference::Gibbs {
-            self.burn_in.get_or_insert((epochs / 2).min(50));
-        }
+        };
+        self.epochs.get_or_insert(epochs);
     }
 
     fn check(&self, input: Shape) -> Result<Shape> {
@@ -322,8 +331,16 @@ impl Kind for Cfa {
             Shape { channels: signs * filters as u32, ..sliding::blocks(input, window, pooling)? };
         let ranges = Conv::checked_ranges(&layer.ranges, output)?;
         let patches = Patches { input, window, contrast: None };
-        let conv =
-            Conv { patches, affine, coding, pooling, curve, ranges, shares_range: true, output };
+        let conv = Conv {
+            patches,
+            affine,
+            coding,
+            pooling,
+            curve,
+            ranges,
+            shares_range: is_signed,
+            output,
+        };
 
         let joined = Shape { channels: filters as u32, ..output };
         let stages = [

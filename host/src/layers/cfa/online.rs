@@ -28,14 +28,17 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
 
     let bar = session.bar(steps.saturating_sub(learner.steps));
     while learner.steps < steps {
+        let mut images = Learner::draw(source, settings.batch as usize, learner.steps, key)?;
         let key = key.at(learner.steps);
-        let mut images = learner.draw(source, key)?;
         for (lower, layer) in below.iter_mut().zip(session.layers_below()) {
             images = lower.step(layer, &images, key)?;
         }
         error += learner.step(&images, key) / epoch_steps as f32;
         learner.used = learner.dictionary.used();
         if learner.steps.is_multiple_of(epoch_steps) {
+            for (Below(lower), layer) in below.iter().zip(session.layers_below()) {
+                lower.store_coding_step(&mut layer.tensors);
+            }
             bar.describe(format!("error {error:.4}"));
             session.errors().push(std::mem::take(&mut error));
             session.record(learner.steps / epoch_steps, None, |images| learner.error(images))?;
@@ -46,11 +49,7 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
             tensors.set("error_so_far", arr0(error));
         })?;
     }
-    for (Below(lower), layer) in below.iter().zip(session.layers_below()) {
-        let switches =
-            layer.tensors.0.remove("switches").and_then(|array| array.into_dimensionality().ok());
-        lower.finish(switches.unwrap_or_default(), &mut layer.tensors);
-    }
+    learner.report(session);
     learner.finish_on(inputs, session.tensors())
 }
 
