@@ -52,6 +52,8 @@ class Run:
     name: str
     seconds: float
     filters: Floats
+    # With reading the images, calibrating and saving, which SPORCO's time has none of.
+    whole: float | None = None
 
 
 Learner = tuple[str, Callable[[], object], Callable[[], Any]]
@@ -75,12 +77,12 @@ def learners(race: Race, images: Floats) -> Iterator[Learner]:
 
     for count, weight, method, step in race.batch:
         update = {"L": step * count} if method == "pgm" else {"rho": step}
-        keys = {"MaxMainIter": 1, "CBPDN": {"rho": 20 * weight, **FIXED_RHO}, "CCMOD": update}
+        keys = {"MaxMainIter": 1, "CBPDN": {"rho": 10 * weight, **FIXED_RHO}, "CCMOD": update}
         options = ConvBPDNDictLearn.Options(keys, dmethod=method)
         batch = ConvBPDNDictLearn(start, draw(count), weight, options, dmethod=method)
         yield f"batch ({method}), {count} images, λ {weight}", batch.solve, batch.getdict
     for count, weight, rate, crop in race.online:
-        coding = {"MaxMainIter": 15, "rho": 10, "FastSolve": True, **FIXED_RHO}
+        coding = {"MaxMainIter": 15, "rho": 4 * weight, "FastSolve": True, **FIXED_RHO}
         keys = {"eta_a": rate / count, "DataType": np.float32, "CBPDN": coding}
         options = OnlineConvBPDNDictLearn.Options(keys)
         online = OnlineConvBPDNDictLearn(start, weight, options, dimK=1)
@@ -95,7 +97,7 @@ def lasso_error(filters: Floats, images: Floats, active: int) -> float:
     weight, errors = 1.0, []
     counts: list[float] = []
     while not counts or not min(counts) <= active <= max(counts):
-        keys = {"MaxMainIter": 200, "rho": 20 * weight, "FastSolve": True, **FIXED_RHO}
+        keys = {"MaxMainIter": 200, "rho": 2 * weight, "FastSolve": True, **FIXED_RHO}
         coder = ConvBPDN(dictionary, signals, weight, ConvBPDN.Options(keys), dimK=1)
         counts.append(np.count_nonzero(coder.solve()) / len(images))
         errors.append(np.linalg.norm(coder.reconstruct().squeeze() - signals))
@@ -155,16 +157,26 @@ def sporco_runs(race: Race, images: Floats) -> Iterator[Run]:
 
 
 def our_runs(race: Race) -> Iterator[Run]:
-    """Ever longer runs, each timed from the command's start to its end."""
-    for warm_up, steps in [(0, 5), (0, 20), (0, 60), (8, 60), (16, 120), (40, 200), (40, 1000)]:
+    """Ever longer runs, each a command of its own."""
+    for warm_up, steps in [
+        (0, 5),
+        (0, 20),
+        (0, 60),
+        (0, 120),
+        (8, 60),
+        (8, 120),
+        (16, 120),
+        (40, 1000),
+    ]:
         layer = {"kind": "cfa", "filters": FILTERS, "size": race.side, "contrast": False}
         layer |= {"warm_up": warm_up, "epochs": 1, "images": 32 * steps, **race.ours}
         start = time.perf_counter()
-        train("train.npy", {"layer": [layer]})
-        seconds, model = time.perf_counter() - start, load_file(SCRATCH / "model")
+        report = train("train.npy", {"layer": [layer]}, "--held-out", "one.npy")
+        whole, model = time.perf_counter() - start, load_file(SCRATCH / "model")
         filters = model["layer0.filters"][model["layer0.used"].astype(int)]
         name = f"warm-up {warm_up}, {steps} steps"
-        yield Run(name, seconds, filters.reshape(-1, race.side, race.side))
+        seconds = report["held_out"][-1]["seconds"]
+        yield Run(name, seconds, filters.reshape(-1, race.side, race.side), whole)
 
 
 def sporco() -> None:
@@ -176,6 +188,7 @@ def sporco() -> None:
     for race in races():
         choosing, testing, images = np.split(race.images, [race.held_out, 2 * race.held_out])
         np.save(SCRATCH / "train.npy", np.load(SCRATCH / "all.npy")[2 * race.held_out :])
+        np.save(SCRATCH / "one.npy", np.load(SCRATCH / "all.npy")[:1])
         score = partial(pursuit.error, images=choosing, atoms=race.atoms)
         theirs = [(score(run.filters), run) for run in sporco_runs(race, images)]
         goal = min(error for error, _ in theirs)
@@ -197,7 +210,7 @@ def sporco() -> None:
             row(
                 race.name,
                 f"{side}: {run.name}",
-                f"{run.seconds:.2f}",
+                f"{run.seconds:.2f}" + (f" ({run.whole:.2f})" if run.whole else ""),
                 f"{greedy:.3f}",
                 f"{lasso:.3f}",
             )
@@ -247,12 +260,12 @@ def rate() -> None:
 
 
 def fft() -> None:
-    """One correlation of an image with all filters, on one core: direct, and by FFTW.
+    """One correlation of an image with all filters, on one core.
 
-    The direct time is what a further round of pursuit adds to a step. The FFT's is that of the
-    products and the inverse transforms alone.
+    Our time is what a further round of pursuit adds to a step. FFTW's is that of the products and
+    the inverse transforms alone.
     """
-    table("Image", "Filter", "Direct, µs", "FFT, µs")
+    table("Image", "Filter", "Retinula, µs", "FFTW, µs")
     cores = min(os.cpu_count() or 1, 2)
     for height, width, side in [
         (28, 28, 7),
@@ -271,7 +284,7 @@ def fft() -> None:
             step_seconds("some.npy", {}, steps, size=side, rounds=rounds, contrast=True)
             for rounds in (1, 5)
         )
-        direct = (many - few) / 4 / 32 * cores
+        ours = (many - few) / 4 / 32 * cores
 
         spectra = pyfftw.empty_aligned((FILTERS, height, width // 2 + 1), np.complex64)
         inverse = pyfftw.builders.irfft2(spectra, (height, width), threads=1)
@@ -282,4 +295,4 @@ def fft() -> None:
             inverse.execute()  # noqa: B023
 
         transforms = min(timeit.repeat(by_fft, number=20, repeat=5)) / 20
-        row(f"{height}×{width}", side, f"{direct * 1e6:.0f}", f"{transforms * 1e6:.0f}")
+        row(f"{height}×{width}", side, f"{ours * 1e6:.0f}", f"{transforms * 1e6:.0f}")

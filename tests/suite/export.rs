@@ -44,7 +44,8 @@ fn integer_features_stay_close_to_float_ones_for_every_kind_of_layer() {
         (format!("{CFA}passes = 3\naverage = 3"), 1.0, 12.0),
         (
             format!(
-                "{CFA}activation = 'relu'\n{CFA}size = 2\ncontrast = false\n[features]\ngrids = [1, 2]\npooling = 'mean'"), 1.0, 30.0,
+                "{CFA}activation = 'relu'\n{CFA}size = 2\ncontrast = false\n[features]\ngrids = [1, 2]\npooling = 'mean'"), 1.0, // An image past the lower layer's range saturates only in integers.
+60.0,
         ),
         (format!("{CFA}activation = 'largest'\nreconstruct = true"), 1.0, 255.0),
         ("[[layer]]\nkind = 'cfa'\nfilters = 260\nstart = 'noise'\nwarm_up = 0\nepochs = 0\nsize = 22\nactivation = 'relu'\npasses = 40".to_owned(), 0.5, 12.0),

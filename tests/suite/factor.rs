@@ -307,7 +307,7 @@ fn pictures_show_each_layer_and_the_lowest_reconstruction_looks_like_its_image()
             assert!(shades.len() > 4, "layer {layer}, {name}");
         }
         let usage = picture(&format!("layer{layer}-usage"));
-        assert!(usage.width() == 4 * 10 && usage.iter().any(|&shade| shade == 255));
+        assert!(usage.width() == 4 * 10 && usage.contains(&255));
         let sheet = picture(&format!("layer{layer}-reconstructions"));
         let [image, rebuilt] = [4, 64].map(|top| {
             Array2::from_shape_fn((56, 56), |(y, x)| {

@@ -49,3 +49,42 @@ fn a_version_1_float_model_gives_its_stored_features_and_trains_on() {
     folder.run("train images.npy --recipe longer.toml -o v1.safetensors --resume");
     assert_eq!(Model::load(&folder.path("v1.safetensors")).unwrap().layers[2].errors.len(), 41);
 }
+
+/// Made by `train`, `fit` and `export` from `v2.toml`. The checkpoint is of that run, killed.
+#[test]
+fn version_2_files_with_factor_layers_give_their_stored_outputs_and_train_on() {
+    let folder = stored();
+    assert_eq!(
+        folder.run("predict v2.rtn images.npy --json").as_bytes(),
+        folder.read("v2.rtn.jsonl")
+    );
+    let rtn = Rtn::load(&folder.path("v2.rtn")).unwrap();
+    let (mut frame, mut scratch) = ([0; 144], vec![0; rtn.model().scratch_bytes()]);
+    rtn.model().self_test(&mut frame, &mut scratch).unwrap();
+    assert_eq!(rtn.trace(&frame).unwrap(), reference::run(rtn.bytes(), &frame));
+
+    folder.run("features v2.safetensors images.npy -o found.npy");
+    let [found, expected] =
+        ["found.npy", "v2.features.npy"].map(|name| folder.load(name).values.to_doubles());
+    assert!((found - expected).iter().all(|difference| difference.abs() < 1e-3));
+    let classes = |lines: &[u8]| {
+        let lines = serde_json::Deserializer::from_slice(lines).into_iter::<serde_json::Value>();
+        Vec::from_iter(lines.map(|line| line.unwrap()["class"].clone()))
+    };
+    let found = folder.run("predict v2.safetensors images.npy --json");
+    assert_eq!(classes(found.as_bytes()), classes(&folder.read("v2.svm.jsonl")));
+
+    let errors = Model::load_checkpoint(&folder.path("v2.killed.checkpoint"))
+        .unwrap()
+        .layers
+        .remove(1)
+        .errors;
+    let recipe = String::from_utf8(folder.read("v2.toml")).unwrap();
+    folder.write(
+        "longer.toml",
+        recipe.replace("epochs = 20", &format!("epochs = {}", errors.len() + 1)),
+    );
+    folder.run("train images.npy --recipe longer.toml -o v2.killed --resume");
+    let resumed = Model::load(&folder.path("v2.killed")).unwrap().layers.remove(1).errors;
+    assert_eq!(resumed[..resumed.len() - 1], errors);
+}

@@ -158,6 +158,18 @@ fn filters_that_most_batches_lack_are_found() {
 }
 
 #[test]
+fn filters_that_are_long_enough_for_the_fft_are_found() {
+    let mut stream = stream(0);
+    let planted = Array4::from_shape_simple_fn((3, 1, 256, 1), || stream.sample(StandardNormal));
+    let images = scatter(&planted, Shape::new(1, 2048, 1), [32, 4], &mut stream);
+    let (count, likenesses) = recover(&planted, &images, "", 0);
+    assert!(
+        count <= 5 && likenesses.iter().all(|&likeness| likeness > 0.97),
+        "{count}: {likenesses:?}"
+    );
+}
+
+#[test]
 fn planted_filters_are_found_in_crops() {
     let mut stream = stream(0);
     let planted = Array4::from_shape_simple_fn((5, 5, 5, 1), || stream.sample(StandardNormal));

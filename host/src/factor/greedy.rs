@@ -3,22 +3,33 @@
 //! Under the Student-t prior a weight near zero stays there, and coordinate updates from zero would
 //! give each shape to whichever filter and position came first.
 
-use ndarray::Array1;
+use ndarray::{Array1, Array2};
 use pulp::Simd;
 use pulp::bytemuck::cast_slice_mut;
 
 use super::convolve::Bank;
+use super::group::{deinterleave, interleave};
+use super::spectra::Spectra;
 use super::{Dictionary, Geometry, Group, Priors};
-use crate::math::flat;
 use crate::math::simd::{self, Buffer, with_simd};
+use crate::math::{flat, flat_mut};
 
 impl Group {
     /// Gives a weight to each match that is the best in its neighbourhood and pays for itself under the
     /// prior. Gives the number of such matches.
-    pub(super) fn pursue(&mut self, dictionary: &Dictionary, bank: &Bank, round: usize) -> usize {
+    pub(super) fn pursue(
+        &mut self,
+        dictionary: &Dictionary,
+        bank: &Bank,
+        spectra: Option<&Spectra>,
+        round: usize,
+    ) -> usize {
         let (geometry, lanes) = (&*dictionary.geometry, self.precision.len());
         let Priors { e, f, .. } = dictionary.priors;
-        let matches = with_simd!(|simd| Matches::new(simd, geometry, bank, &self.residual));
+        let matches = match spectra {
+            Some(spectra) => Matches::by_fft(geometry, spectra, self, dictionary.len()),
+            None => with_simd!(|simd| Matches::direct(simd, geometry, bank, &self.residual)),
+        };
         // Once the large shapes are placed, nearer matches may be taken together.
         let rivals = neighbourhood_maxima(geometry, &matches.sizes, if round < 2 { 2 } else { 3 });
         // At first most of the residual is not noise, and a dense image would get no weight at all.
@@ -64,14 +75,33 @@ impl Group {
 }
 
 /// The best filter at each position and lane, and the magnitude of its correlation.
-struct Matches {
-    sizes: Buffer<f32>,
-    filters: Buffer<f32>,
+pub(super) struct Matches {
+    pub sizes: Buffer<f32>,
+    pub filters: Buffer<f32>,
 }
 
 impl Matches {
+    pub fn by_fft(geometry: &Geometry, spectra: &Spectra, group: &Group, count: usize) -> Self {
+        let mut rows = [(); 2].map(|()| Array2::zeros((group.count, geometry.corners.len())));
+        let (width, pitch) = (geometry.positions.width as usize, geometry.input.width as usize);
+        for (lane, image) in deinterleave(&group.residual, group.count).outer_iter().enumerate() {
+            for (rows, pixels) in rows.iter_mut().zip(spectra.best_matches(image)) {
+                let mut row = rows.row_mut(lane);
+                for (to, from) in
+                    flat_mut(&mut row).chunks_exact_mut(width).zip(pixels.chunks(pitch))
+                {
+                    to.copy_from_slice(&from[..width]);
+                }
+            }
+        }
+        // Rounding can favour the zero filter that fills the last pair.
+        rows[1].mapv_inplace(|filter: f32| filter.min(count as f32 - 1.0));
+        let [sizes, filters] = rows.map(|rows| interleave(rows.view()));
+        Self { sizes, filters }
+    }
+
     #[inline(always)]
-    fn new<S: Simd>(simd: S, geometry: &Geometry, bank: &Bank, residual: &[f32]) -> Self {
+    pub fn direct<S: Simd>(simd: S, geometry: &Geometry, bank: &Bank, residual: &[f32]) -> Self {
         let [mut sizes, mut filters] =
             [(); 2].map(|()| simd::zeros(geometry.corners.len() * S::F32_LANES));
         geometry.correlate(

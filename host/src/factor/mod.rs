@@ -7,12 +7,13 @@
 //!   update is then of one value at a time, as the conditionals require, and still vectorizes.
 //! - [`group`] keeps the residuals current, whichever method changes a weight, switch or filter.
 //! - [`vb`] and [`gibbs`] say what those change to.
-//! - [`greedy`] starts the weights, and [`warm_up`] the filters.
+//! - [`greedy`] starts the weights, with [`spectra`] for large filters, and [`warm_up`] the filters.
 
 pub mod convolve;
 pub mod gibbs;
 mod greedy;
 pub mod group;
+mod spectra;
 #[cfg(test)]
 mod tests;
 pub mod vb;

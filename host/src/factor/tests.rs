@@ -8,7 +8,9 @@ use rand_distr::{Beta, Gamma, StandardNormal};
 use retinula_kernel::{Shape, Window};
 
 use super::convolve::Bank;
+use super::greedy::Matches;
 use super::group::{deinterleave, interleave};
+use super::spectra::Spectra;
 use super::vb::Posterior;
 use super::{Dictionary, Geometry, Group, Priors, gibbs};
 use crate::math::random::Key;
@@ -329,6 +331,21 @@ fn online_steps_average_natural_parameters() {
         (&part.filters - &means / means.pow2().sum().sqrt()).iter().all(|gap| gap.abs() < 1e-5)
     );
     assert!((part.precisions / precisions).iter().all(|ratio| (ratio - 1.0).abs() < 1e-5));
+}
+
+#[test]
+fn the_fft_finds_the_matches_that_direct_correlation_does() {
+    for (dictionary, images) in problems() {
+        let (geometry, filters) = (&*dictionary.geometry, dictionary.filters.view());
+        let (bank, count) = (Bank::new(filters), images.nrows().min(simd::lanes()));
+        let group = Group::new(&dictionary, &bank, images.slice_axis(Axis(0), (..count).into()));
+        let direct =
+            simd::with_simd!(|simd| Matches::direct(simd, geometry, &bank, &group.residual));
+        let by_fft =
+            Matches::by_fft(geometry, &Spectra::new(geometry, filters), &group, dictionary.len());
+        assert!(direct.sizes.iter().zip(&*by_fft.sizes).all(|(a, b)| (a - b).abs() < 1e-4));
+        assert_eq!(direct.filters[..], by_fft.filters[..]);
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ use special::{Beta, Gamma};
 
 use super::convolve::Bank;
 use super::group::{Lags, Quadratic, update_filters};
+use super::spectra::Spectra;
 use super::{Dictionary, Group, Priors};
 use crate::math::linalg::product;
 use crate::math::{flat, flat_mut, simd};
@@ -44,10 +45,13 @@ impl Posterior {
     /// is then judged with those.
     pub fn infer(dictionary: &Dictionary, images: ArrayView2<f32>) -> Self {
         let bank = Bank::new(dictionary.filters.view());
+        let spectra = Spectra::pay_off(&dictionary.geometry, dictionary.len())
+            .then(|| Spectra::new(&dictionary.geometry, dictionary.filters.view()));
         let parts = images.axis_chunks_iter(Axis(0), simd::lanes()).into_par_iter();
         let groups = parts.map(|images| {
             let mut group = Group::new(dictionary, &bank, images);
-            (0..dictionary.rounds).find(|&round| group.pursue(dictionary, &bank, round) == 0);
+            (0..dictionary.rounds)
+                .find(|&round| group.pursue(dictionary, &bank, spectra.as_ref(), round) == 0);
             group.update_weights(dictionary, &bank);
             let moments = group.update(dictionary, &bank);
             (group, moments)
