@@ -14,7 +14,7 @@ from program import ROOT, SCRATCH, retinula, row, table, train
 
 Keys = dict[str, Any]
 
-SEEDS = (0, 1, 2)
+SEEDS = (0, 1)
 RANDOM: Keys = {"start": "noise", "warm_up": 0, "epochs": 0}
 METHODS: dict[str, Keys] = {
     "Gibbs": {"inference": "gibbs"},
@@ -170,6 +170,6 @@ def caltech() -> None:
                 layers = [lower | keys, upper | keys][:depth]
                 recipe = {"size": 100, "pad": True, "layer": layers, "features": {"grids": grids}}
                 train("caltech", recipe, "--resume")
-                few = mean(accuracy(15, seed) for seed in SEEDS[:2])
+                few = mean(accuracy(15, seed) for seed in SEEDS)
                 regions = sum(side * side for side in grids)
                 row(name, depth, regions, f"{few:.1%}", f"{accuracy(30, 0):.1%}", used())

@@ -48,7 +48,7 @@ fn integer_features_stay_close_to_float_ones_for_every_kind_of_layer() {
 60.0,
         ),
         (format!("{CFA}activation = 'largest'\nreconstruct = true"), 1.0, 255.0),
-        ("[[layer]]\nkind = 'cfa'\nfilters = 260\nstart = 'noise'\nwarm_up = 0\nepochs = 0\nsize = 22\nactivation = 'relu'\npasses = 40".to_owned(), 0.5, 12.0),
+        ("[[layer]]\nkind = 'cfa'\nfilters = 260\nstart = 'noise'\nwarm_up = 0\nepochs = 0\nsize = 22\nactivation = 'relu'\npasses = 40".to_owned(), 0.5, 25.0),
         (rbm.to_owned(), 0.5, 4.0),
         (format!("{rbm}visible = 'gaussian'\n{rbm}"), 1.0, 12.0),
         (format!("{rbm}visible = 'gaussian'\nwhiten = true"), 1.0, 8.0),

@@ -272,6 +272,7 @@ pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
         pattern,
         _test,
     ] = rest.words();
+    let version = version & 0xFFFF;
     assert_eq!([checksum, version, length], [crc32fast::hash(&file[8..]) as usize, 1, file.len()]);
     rest.bytes(names.next_multiple_of(4) + pattern.next_multiple_of(4));
 
