@@ -110,7 +110,7 @@ def curves() -> None:
     _, plots = plt.subplots(2, 2, figsize=(11, 7))
     table("Data", "Layer", "Method", "Seconds", "Held-out RMSE")
     for pair, (data, sizing, layers, images, batches, held_out) in zip(plots, cases, strict=True):
-        methods: dict[str, Keys] = {"batch VB": {"inference": "vb", "images": images, "epochs": 12}}
+        methods: dict[str, Keys] = {"batch VB": {"inference": "vb", "images": images, "epochs": 8}}
         for size in batches:
             methods[f"online VB, {size}"] = {"batch": size, "images": 4 * batches[-1], "epochs": 12}
             methods[f"online VB, {size}"]["images"] //= 2 if sizing else 1

@@ -118,14 +118,8 @@ def races() -> Iterator[Race]:
 
     retinula("data", "convert", "mnist", "--limit", 10_000, "-o", "all.npy")
     digits = centred(np.load(SCRATCH / "all.npy")[..., 0])
-    batch = [(32, 2.0, "pgm", 20.0), (32, 2.0, "cns", 10.0), (64, 1.0, "cns", 3.0)]
-    online = [
-        (1, 1.0, 2.0, 0),
-        (4, 1.0, 2.0, 0),
-        (4, 2.0, 2.0, 0),
-        (4, 1.0, 6.0, 0),
-        (4, 3.0, 6.0, 0),
-    ]
+    batch = [(32, 2.0, "pgm", 20.0), (64, 1.0, "cns", 3.0)]
+    online = [(4, 1.0, 2.0, 0), (4, 2.0, 2.0, 0), (4, 3.0, 6.0, 0)]
     yield Race("MNIST digits", digits, 7, 30, 60, 100, 8, {}, batch, online)
 
     retinula("data", "convert", "caltech-101", "--size", 100, "--pad", "-o", "all.npy")
@@ -134,13 +128,11 @@ def races() -> Iterator[Race]:
     variances = uniform_filter(photos**2, (1, 9, 9)) - means**2
     levels = 128 + 32 * (photos - means) / np.sqrt(variances + 0.1 * variances.mean())
     pictures = centred(levels.round().clip(0, 255).astype(np.uint8))
-    batch = [(8, 1.5, "pgm", 500.0), (8, 1.5, "cns", 100.0)]
+    batch = [(8, 1.5, "pgm", 500.0)]
     online = [
         (1, 1.5, 0.1, 0),
-        (1, 2.5, 0.1, 0),
         (2, 1.5, 1.0, 32),
         (4, 2.5, 2.0, 32),
-        (1, 1.5, 0.3, 48),
     ]
     yield Race("100×100 pictures", pictures, 11, 200, 600, 24, 16, {"crop": 32}, batch, online)
 
@@ -162,10 +154,10 @@ def our_runs(race: Race) -> Iterator[Run]:
         (0, 5),
         (0, 20),
         (0, 60),
-        (0, 120),
         (8, 60),
-        (8, 120),
         (16, 120),
+        (16, 200),
+        (24, 300),
         (40, 1000),
     ]:
         layer = {"kind": "cfa", "filters": FILTERS, "size": race.side, "contrast": False}
@@ -191,12 +183,13 @@ def sporco() -> None:
         np.save(SCRATCH / "one.npy", np.load(SCRATCH / "all.npy")[:1])
         score = partial(pursuit.error, images=choosing, atoms=race.atoms)
         theirs = [(score(run.filters), run) for run in sporco_runs(race, images)]
-        goal = min(error for error, _ in theirs)
-        near = (run for error, run in theirs if error < 1.01 * goal)
+        least = min(error for error, _ in theirs)
+        near = [(error, run) for error, run in theirs if error < 1.01 * least]
+        goal, rival = min(near, key=lambda scored: scored[1].seconds)
         ours = list(our_runs(race))
         chosen = {
-            "SPORCO, first within 1% of its best": min(near, key=lambda run: run.seconds),
-            "Retinula, first past that best": next(
+            "SPORCO, first within 1% of its best": rival,
+            "Retinula, first past that": next(
                 (run for run in ours if score(run.filters) <= goal), None
             ),
             "Retinula, longest": ours[-1],

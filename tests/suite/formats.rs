@@ -88,3 +88,11 @@ fn version_2_files_with_factor_layers_give_their_stored_outputs_and_train_on() {
     let resumed = Model::load(&folder.path("v2.killed")).unwrap().layers.remove(1).errors;
     assert_eq!(resumed[..resumed.len() - 1], errors);
 }
+
+#[test]
+fn the_shipped_digit_model_passes_its_self_test_within_its_budget() {
+    let rtn = Rtn::load(&repository("models/mnist.rtn")).unwrap();
+    let (mut frame, mut scratch) = ([0; 784], vec![0; rtn.model().scratch_bytes()]);
+    rtn.model().self_test(&mut frame, &mut scratch).unwrap();
+    assert!(rtn.bytes().len() <= 64 << 10 && frame.len() + scratch.len() <= 12 << 10);
+}
