@@ -1,6 +1,6 @@
 //! `kind = "cfa"`: convolutional factor analysis (Chen et al. 2013).
 //!
-//! The inference is in [`crate::factor`]. Here are the recipe's keys, the schedules of training, and
+//! The inference is in the private module `factor`. Here are the recipe's keys, the schedules of training, and
 //! the stages that code an image on the chip.
 
 mod batch;
