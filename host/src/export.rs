@@ -1,13 +1,13 @@
 //! Writing the integer model.
 
 use rand::RngExt;
-use retinula_kernel::format::{Header, LayerHeader, MAGIC, VERSION};
+use retinula_kernel::format::{Header, LayerHeader, MAGIC, RbmRecord, VERSION};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::data::Input;
 use crate::math::random::Key;
-use crate::network::Network;
-use crate::quantize::{Record, quantize};
+use crate::network::{Dense, Network, Stage};
+use crate::quantize::{self, Record, quantize};
 use crate::rtn::{Aligned, Rtn};
 use crate::{Error, Result};
 
@@ -19,6 +19,31 @@ pub fn export(network: &Network) -> Result<Rtn> {
     let records =
         network.stages.iter().map(|(origin, stage)| Ok((origin.unwrap_or(""), quantize(stage)?)));
     assemble(network.input, &network.classes, records.collect::<Result<Vec<_>>>()?)
+}
+
+/// As [`export`], with the visible halves of the RBMs at the bottom. The chip then also gives their
+/// free energy and reconstructs their inputs.
+pub fn export_generative(network: &Network) -> Result<Rtn> {
+    let mut records = Vec::new();
+    for (origin, stage) in &network.stages {
+        let Stage::Dense(dense @ Dense { visible: Some(visible), .. }) = stage else { break };
+        Error::check_limit(
+            "visible units",
+            visible.bias.len() as u64,
+            RbmRecord::MAX_VISIBLE as u64,
+        )?;
+        records.push((origin.unwrap_or(""), quantize::rbm(dense, Some(visible))));
+    }
+    if records.is_empty() {
+        let needs = "a model that starts with an `rbm` layer, which has no `whiten` or `delete` and is not fine-tuned";
+        return Err(Error::Setting(format!(
+            "free energy and reconstruction on a chip need {needs}"
+        )));
+    }
+    for (origin, stage) in &network.stages[records.len()..] {
+        records.push((origin.unwrap_or(""), quantize(stage)?));
+    }
+    assemble(network.input, &network.classes, records)
 }
 
 /// Makes a file of records, each with its [`LayerHeader::origin`].

@@ -1,16 +1,17 @@
 //! Running a model of either kind on images.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 use retinula_kernel::Output;
 use retinula_kernel::format::MAGIC;
 
 use crate::data::{Images, Input, Labels};
-use crate::export::export;
+use crate::export::{export, export_generative};
 use crate::inspect::Summary;
 use crate::math::flat;
 use crate::model::Model;
@@ -40,12 +41,14 @@ pub struct Prediction {
 }
 
 /// How often a head is right, from 0 to 1.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Evaluation {
     /// The share of images whose predicted class is their label's.
     pub accuracy: f64,
     /// The mean of that share in each class that has images.
     pub balanced_accuracy: f64,
+    /// The number of images for each label and predicted class that occur together.
+    pub confusion: BTreeMap<(usize, usize), usize>,
 }
 
 impl AnyModel {
@@ -129,17 +132,39 @@ impl AnyModel {
     /// Each image's [`reconstruction_error`](retinula_kernel::Output::reconstruction_error) on a chip,
     /// in squared levels.
     pub fn reconstruction_errors(&self, images: &Images) -> Result<Array1<f32>> {
-        let errors = |rtn: &Rtn| {
-            if rtn.model().layers().all(|layer| layer.kind != "factor") {
-                let needed = "a `cfa` layer with `reconstruct = true`, or with `passes` above 1";
-                return Err(Error::Setting(format!("reconstruction errors need {needed}")));
+        let needed = "reconstruction errors need an `rbm` layer that is exported with --generative, or a \
+                      `cfa` layer with `reconstruct = true` or with `passes` above 1";
+        self.read_on_chip(images, needed, |output| {
+            Some(output.reconstruction_error()? as f32 / 256.0)
+        })
+    }
+
+    /// Each image's [`free_energy`](retinula_kernel::Output::free_energy) on a chip, in nats.
+    pub fn free_energies(&self, images: &Images) -> Result<Array1<f32>> {
+        let needed = "free energies need an `rbm` layer that is exported with --generative";
+        self.read_on_chip(images, needed, |output| Some(output.free_energy()? as f32 / 256.0))
+    }
+
+    /// What `read` finds in each image's output. `needed` is the error if it finds nothing.
+    fn read_on_chip(
+        &self,
+        images: &Images,
+        needed: &str,
+        read: fn(Output) -> Option<f32>,
+    ) -> Result<Array1<f32>> {
+        let values = |rtn: &Rtn| {
+            let first = rtn.map(images.bytes.slice(s![..images.len().min(1), ..]), read)?;
+            if first.contains(&None) {
+                return Err(Error::Setting(needed.into()));
             }
-            let read = |output: Output| output.reconstruction_error().unwrap_or(0) as f32 / 256.0;
-            Ok(rtn.map(images.bytes.view(), read)?.into())
+            Ok(rtn.map(images.bytes.view(), read)?.into_iter().flatten().collect())
         };
         match self {
-            Self::Float(network) => errors(&export(&network.without_head())?),
-            Self::Integer(rtn) => errors(rtn),
+            Self::Float(network) => {
+                let is_rbm = matches!(network.stages.first(), Some((Some("rbm"), _)));
+                values(&if is_rbm { export_generative } else { export }(&network.without_head())?)
+            }
+            Self::Integer(rtn) => values(rtn),
         }
     }
 
@@ -173,15 +198,17 @@ impl AnyModel {
     /// Compares the predicted classes with the labels.
     pub fn evaluate(&self, images: &Images, labels: &Labels) -> Result<Evaluation> {
         let labels = Labels { classes: labels.indices_in(&self.classes())?, names: self.classes() };
-        let mut right = vec![0.0; labels.names.len()];
+        let (mut right, mut confusion) = (vec![0.0; labels.names.len()], BTreeMap::new());
         for (found, &truth) in self.predict(images)?.iter().zip(&labels.classes) {
             right[truth] += f64::from(found.class == truth);
+            *confusion.entry((truth, found.class)).or_default() += 1;
         }
         let classes = right.iter().zip(labels.counts()).filter(|&(_, count)| count > 0);
         let shares: Vec<f64> = classes.map(|(right, count)| right / count as f64).collect();
         Ok(Evaluation {
             accuracy: right.iter().sum::<f64>() / labels.classes.len() as f64,
             balanced_accuracy: shares.iter().sum::<f64>() / shares.len() as f64,
+            confusion,
         })
     }
 

@@ -9,10 +9,12 @@
 //! 5. [`verify`] proves that both give the same bytes.
 //!
 //! Whatever its kind, a trained layer reduces to a few stages of a [`network`], each of which
-//! [`quantize`] turns into one of the kernel's records. [`infer`] runs either kind of model.
+//! [`quantize`] turns into one of the kernel's records. [`infer`] runs either kind of model, and
+//! [`boltzmann`] scores and samples an RBM.
 
 #![deny(unsafe_code, missing_docs)]
 
+pub mod boltzmann;
 pub mod data;
 mod error;
 pub mod export;

@@ -1,11 +1,13 @@
 //! The float model, and its `.safetensors` file. A checkpoint is the same kind of file.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use ndarray::ArrayD;
-use safetensors::{Dtype, SafeTensors};
+use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
@@ -13,12 +15,13 @@ use crate::data::Input;
 use crate::features::Features;
 use crate::fit::Head;
 use crate::layers::Settings;
+use crate::math::{self, simd};
 use crate::network::{Network, Stage};
 use crate::tensors::Tensors;
-use crate::{Error, Result, files, math};
+use crate::{Error, Result, files};
 
 /// The version of the description in a file's metadata. Every earlier one is read too.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The metadata key of that description.
 const KEY: &str = "retinula";
 
@@ -71,7 +74,10 @@ impl Model {
         let (mut layers, mut outputs) = (Vec::new(), vec![self.input.shape]);
         for (index, layer) in self.layers.iter().enumerate() {
             layer.settings.output(index, outputs[index])?;
-            let stages = layer.settings.kind().stages(layer, outputs[index])?;
+            let mut stages = layer.settings.kind().stages(layer, outputs[index])?;
+            if let (Some(head), [Stage::Dense(dense)]) = (&self.head, &mut stages[..]) {
+                head.retune(index, dense)?;
+            }
             outputs.extend(stages.last().map(Stage::output));
             layers.push(stages);
         }
@@ -95,10 +101,31 @@ impl Model {
     pub fn save(&self, path: &Path) -> Result<()> {
         let description = Description { version: VERSION, checksum: self.checksum(), model: self };
         let description = serde_json::to_string(&description).expect("plain data");
-        let tensors = self.named_tensors().map(|(name, array)| (name, Stored(array)));
-        let metadata = HashMap::from([(KEY.to_owned(), description)]);
-        let bytes = safetensors::serialize(tensors, Some(metadata));
-        files::write(path, &bytes.map_err(|error| Error::model_file(path, error))?)
+        let mut end = 0;
+        let places = self.named_tensors().map(|(name, array)| {
+            let start = end;
+            end += size_of_val(math::flat(array));
+            (
+                name,
+                TensorInfo {
+                    dtype: Dtype::F32,
+                    shape: array.shape().to_vec(),
+                    data_offsets: (start, end),
+                },
+            )
+        });
+        let header =
+            Metadata::new(Some(HashMap::from([(KEY.to_owned(), description)])), places.collect());
+        let mut header =
+            serde_json::to_vec(&header.expect("tensors end to end")).expect("plain data");
+        header.resize(header.len().next_multiple_of(8), b' ');
+        // The crate's own writers would copy all tensors, or replace the file before it is on disk.
+        files::write_with(path, |file| {
+            let length = (header.len() as u64).to_le_bytes();
+            let tensors = self.named_tensors().map(|(_, array)| math::flat(array).as_bytes());
+            let mut parts = [&length[..], &header].into_iter().chain(tensors);
+            parts.try_for_each(|part| file.write_all(part)).map_err(Error::io(path))
+        })
     }
 
     /// Reads a finished model.
@@ -114,18 +141,27 @@ impl Model {
 
     /// Reads a model, finished or not.
     pub fn load_checkpoint(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(Error::io(path))?;
-        Self::parse(&bytes).map_err(|problem| Error::model_file(path, problem))
+        let file = File::open(path).map_err(Error::io(path))?;
+        Self::read(file).map_err(|problem| Error::model_file(path, problem))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
-        if bytes.starts_with(&retinula_kernel::format::MAGIC) {
+    /// Reads one tensor at a time, so that none is held twice.
+    fn read(mut file: File) -> Result<Self, Box<dyn std::error::Error>> {
+        let unreadable =
+            |cause: &dyn Display| format!("not a model file, or a damaged one ({cause})");
+        let mut start = [0; 8];
+        file.read_exact(&mut start).map_err(|error| unreadable(&error))?;
+        if start.starts_with(&retinula_kernel::format::MAGIC) {
             return Err(
                 "this is an integer model, but the float model (.safetensors) is needed".into()
             );
         }
-        let unreadable = |error| format!("not a model file, or a damaged one ({error})");
-        let (_, header) = SafeTensors::read_metadata(bytes).map_err(unreadable)?;
+        let length = u64::from_le_bytes(start);
+        let header: Metadata = serde_json::from_reader(BufReader::new((&mut file).take(length)))
+            .map_err(|error| unreadable(&error))?;
+        if file.metadata()?.len().checked_sub(8 + header.data_len() as u64) != Some(length) {
+            return Err(unreadable(&"its length is not the one that its header states").into());
+        }
         let description = header.metadata().as_ref().and_then(|metadata| metadata.get(KEY));
         let description = description.ok_or("a safetensors file, but not a Retinula model")?;
         let Description::<serde_json::Value> { version, checksum, model } =
@@ -140,15 +176,17 @@ impl Model {
         if !model.input.shape.is_valid() || model.layers.is_empty() {
             return Err("the model has no layers, or no valid input shape".into());
         }
-        for (name, tensor) in SafeTensors::deserialize(bytes)?.iter() {
-            let values = tensor.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
-            let values: Vec<f32> = values.collect();
-            if tensor.dtype() != Dtype::F32 || !values.iter().all(|value| value.is_finite()) {
+        for name in header.offset_keys() {
+            let TensorInfo { dtype, shape, data_offsets: (start, end) } =
+                header.info(&name).expect("a listed name");
+            let mut values = vec![0f32; (end - start) / size_of::<f32>()];
+            file.read_exact(values.as_mut_bytes())?;
+            if *dtype != Dtype::F32 || !simd::largest(&values).is_finite() {
                 return Err(format!("`{name}` is not all finite 32-bit floats").into());
             }
             let (owner, key) =
-                model.owner_of(name).ok_or(format!("`{name}` belongs to no layer"))?;
-            owner.set(key, ArrayD::from_shape_vec(tensor.shape(), values)?);
+                model.owner_of(&name).ok_or(format!("`{name}` belongs to no layer"))?;
+            owner.set(key, ArrayD::from_shape_vec(&shape[..], values)?);
         }
         if model.checksum() != checksum {
             return Err("the model is damaged: its weights do not match their checksum".into());
@@ -177,25 +215,5 @@ impl Model {
             None => &mut self.head.as_mut().filter(|_| owner == "head")?.tensors,
         };
         Some((tensors, key))
-    }
-}
-
-struct Stored<'a>(&'a ArrayD<f32>);
-
-impl safetensors::View for Stored<'_> {
-    fn dtype(&self) -> Dtype {
-        Dtype::F32
-    }
-
-    fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        math::flat(self.0).as_bytes().into()
-    }
-
-    fn data_len(&self) -> usize {
-        self.0.len() * size_of::<f32>()
     }
 }

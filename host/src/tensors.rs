@@ -56,4 +56,24 @@ impl Tensors {
         let array = self.0.remove(name).expect("an array that was just found");
         Ok(array.into_dimensionality().expect("a shape that was just compared"))
     }
+
+    /// As [`Self::take`], for an array that may be missing.
+    pub(crate) fn take_if_any<S: IntoDimension>(
+        &mut self,
+        name: &str,
+        shape: S,
+    ) -> Result<Option<Array<f32, S::Dim>>> {
+        self.has(name).then(|| self.take(name, shape)).transpose()
+    }
+
+    /// Removes the arrays whose names start with `prefix`, and gives them without it.
+    pub(crate) fn split_off(&mut self, prefix: &str) -> Self {
+        let found = self.0.extract_if(.., |name, _| name.starts_with(prefix));
+        Self(found.map(|(name, array)| (name[prefix.len()..].to_owned(), array)).collect())
+    }
+
+    /// Adds the arrays of `other`, with `prefix` before their names.
+    pub(crate) fn append(&mut self, prefix: &str, other: Self) {
+        self.0.extend(other.0.into_iter().map(|(name, array)| (format!("{prefix}{name}"), array)));
+    }
 }

@@ -37,6 +37,8 @@ pub enum Error {
     ScratchSize { needed: u32, found: u32 },
     /// The file's test vector gave other bytes than it did on the host.
     SelfTest,
+    /// The layer is no RBM with a visible half.
+    NotGenerative,
 }
 
 impl fmt::Display for Error {
@@ -68,6 +70,9 @@ impl fmt::Display for Error {
                 write!(f, "the scratch buffer has {found} bytes, but {needed} are needed")
             }
             Self::SelfTest => write!(f, "the model's test vector gave the wrong result"),
+            Self::NotGenerative => {
+                write!(f, "the layer has no visible units; export with --generative")
+            }
         }
     }
 }

@@ -233,6 +233,63 @@ impl CollectRecord {
     pub const KIND: u32 = 8;
 }
 
+/// Units in groups that each see one window, and perhaps the visible half of their RBM. These follow:
+/// the [`Group`]s, a [`Rescale`] a unit, the table if any, each group's weights, and the visible half.
+///
+/// That half is a gain a unit, the table of `ln(1 + e^-|z|)`, a [`Rescale`] an input, their table, and
+/// for Gaussian units a precision an input.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct RbmRecord {
+    /// The number of groups.
+    pub groups: u32,
+    /// As in [`DenseRecord`].
+    pub table_bytes: u32,
+    /// 0 for no visible half, [`Self::BINARY`] or [`Self::GAUSSIAN`].
+    pub visible: u32,
+}
+
+impl RbmRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 9;
+    /// Visible units whose level is their input, as a hidden unit's is.
+    pub const BINARY: u32 = 1;
+    /// Visible units whose level is four times their mean byte.
+    pub const GAUSSIAN: u32 = 2;
+    /// The level that stands for an input of 0.
+    pub const ZERO_LEVEL: i32 = TABLE_LEN as i32 / 2;
+    /// The levels in an input of 1.
+    pub const LEVELS: i32 = 64;
+    /// The most inputs of a layer that has a visible half.
+    pub const MAX_VISIBLE: usize = 1 << 20;
+}
+
+/// Units that see the same window of a map, with all its channels.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Group {
+    /// The window's first row.
+    pub top: u32,
+    /// Its first column.
+    pub left: u32,
+    /// Its rows.
+    pub height: u32,
+    /// Its columns.
+    pub width: u32,
+    /// The number of units.
+    pub units: u32,
+}
+
+impl Group {
+    /// The map's values under each row of the window.
+    pub fn runs(self, map: Shape) -> impl Iterator<Item = Range<usize>> {
+        (self.top..self.top + self.height).map(move |y| {
+            let start = map.offset(y as usize, self.left as usize);
+            start..start + self.width as usize * map.channels as usize
+        })
+    }
+}
+
 /// A division of a map into regions.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -199,10 +199,7 @@ impl<'a> Model<'a> {
         observe: &mut dyn FnMut(&[u8]),
     ) -> Result<Output<'s>, Error> {
         Error::check_image(pixels, self.input().values())?;
-        let too_small = Error::ScratchSize {
-            needed: self.header.scratch_bytes,
-            found: saturate(scratch.len()),
-        };
+        let too_small = self.too_small(scratch);
         if scratch.len() < self.scratch_bytes() {
             return Err(too_small);
         }
@@ -217,6 +214,33 @@ impl<'a> Model<'a> {
             return self.run_layers(tile, pixels, scratch, observe).ok_or(too_small);
         }
         self.run_layers::<LANES>(tile::Native, pixels, scratch, observe).ok_or(too_small)
+    }
+
+    /// Writes the mean of the input of the RBM at `layer`, counted from 0, given its hidden units.
+    /// Those are bytes with 255 for on: probabilities, or states from [`Output::sample`]. The layer
+    /// needs its visible half, which `export --generative` adds.
+    pub fn reconstruct(
+        &self,
+        layer: usize,
+        hidden: &[u8],
+        visible: &mut [u8],
+        scratch: &mut [u8],
+    ) -> Result<(), Error> {
+        let found = self
+            .walk(LANES)
+            .nth(layer)
+            .filter(|(_, plan)| matches!(plan.placement, Placement::WithEnergy));
+        let (layer, plan) = found.ok_or(Error::NotGenerative)?;
+        Error::check_image(hidden, plan.output.values())?;
+        Error::check_image(visible, layer.input.values())?;
+        let (too_small, skip) =
+            (self.too_small(scratch), scratch.as_ptr().addr().wrapping_neg() % 4);
+        let work = scratch.get_mut(skip..self.scratch_bytes()).ok_or(too_small)?;
+        layer.reconstruct(Buffers { input: hidden, output: visible, work }).ok_or(too_small)
+    }
+
+    fn too_small(&self, scratch: &[u8]) -> Error {
+        Error::ScratchSize { needed: self.header.scratch_bytes, found: saturate(scratch.len()) }
     }
 
     /// Runs the file's test vector and compares every layer's output with what the host got.
@@ -275,7 +299,7 @@ impl<'a> Model<'a> {
         // The last output: it starts at the low end, or ends within 3 bytes of the high end.
         let (mut held, mut is_high) = (0usize, true);
         let (mut values, mut collected) = (pixels.len(), 0);
-        let (mut logit_step, mut error) = (None, None);
+        let (mut logit_step, mut error, mut energy) = (None, None, None);
         for (layer, plan) in self.walk(L) {
             let (map, free) = take_end(scratch, held, is_high)?;
             let bytes = plan.output_bytes();
@@ -317,11 +341,20 @@ impl<'a> Model<'a> {
                     (logit_step, values) = (Some(step), bytes)
                 }
                 Placement::WithError => error = error.or(output.last_chunk().copied()),
+                Placement::WithEnergy => {
+                    error = error.or(output.last_chunk().copied());
+                    energy = energy.or(output.get(values..)?.first_chunk().copied());
+                }
                 _ => {}
             }
         }
         let output = if held == 0 { features } else { take_end(scratch, held, is_high)?.0 };
-        Output::new(output.get(..values)?, logit_step, error.map(u32::from_le_bytes))
+        Output::new(
+            output.get(..values)?,
+            logit_step,
+            error.map(u32::from_le_bytes),
+            energy.map(i32::from_le_bytes),
+        )
     }
 }
 

@@ -8,6 +8,7 @@ pub struct Output<'a> {
     scores: &'a [i32],
     logit_step: f32,
     error: Option<u32>,
+    energy: Option<i32>,
 }
 
 impl<'a> Output<'a> {
@@ -15,12 +16,13 @@ impl<'a> Output<'a> {
         bytes: &'a [u8],
         logit_step: Option<f32>,
         error: Option<u32>,
+        energy: Option<i32>,
     ) -> Option<Self> {
         let scores = match logit_step {
             Some(_) => <[i32]>::ref_from_bytes(bytes).ok()?,
             None => &[],
         };
-        Some(Self { bytes, scores, logit_step: logit_step.unwrap_or(0.0), error })
+        Some(Self { bytes, scores, logit_step: logit_step.unwrap_or(0.0), error, energy })
     }
 
     /// The last layer's output. Without a head these are the features, with 255 standing for 1.
@@ -28,10 +30,15 @@ impl<'a> Output<'a> {
         self.bytes
     }
 
-    /// The mean squared difference between the input of the lowest `factor` layer and its
-    /// reconstruction, in 256ths of a squared level. `None` if there is no such layer.
+    /// The mean squared difference between an input and its reconstruction, in 256ths of a squared
+    /// level. It is from the lowest `factor` layer or generative RBM, and `None` if there is neither.
     pub fn reconstruction_error(&self) -> Option<u32> {
         self.error
+    }
+
+    /// The free energy of the lowest generative RBM, in 256ths of a nat. Lower is likelier.
+    pub fn free_energy(&self) -> Option<i32> {
+        self.energy
     }
 
     /// One score a class; higher is likelier. Empty without a head.

@@ -10,7 +10,9 @@ use retinula::verify::{self, BOARDS, Board, Firmware, Target};
 use serialport::{SerialPort, TTYPort};
 
 use crate::kernel::resealed;
-use crate::random_models::{Builder, edge_models, hard_images, random_factor_model, random_model};
+use crate::random_models::{
+    Builder, edge_models, hard_images, random_factor_model, random_model, random_rbm_model,
+};
 use crate::reference;
 use crate::support::{Folder, assert_mentions, noise, repository};
 
@@ -38,9 +40,8 @@ fn folder() -> Folder {
 
 /// The host's own outputs are compared with the reference on the same models and images.
 fn assert_board_matches_host(name: &str) {
-    for rtn in
-        (0..30).map(random_model).chain((0..16).map(random_factor_model)).chain(edge_models())
-    {
+    let models = (0..30).map(random_model).chain((0..16).map(random_factor_model));
+    for rtn in models.chain((0..12).map(random_rbm_model)).chain(edge_models()) {
         let target = Target::Emulated { board: board(name), image: None };
         let report = verify::verify(&rtn, &hard_images(rtn.model().input()), target, None).unwrap();
         assert_eq!((report.images, report.mismatches, &*report.board), (8, 0, name));
@@ -100,6 +101,25 @@ fn the_default_model_fits_and_verifies_on_every_board() {
             &String::from_utf8_lossy(&output.stderr),
             &["board: INFO self-test passed"],
         );
+    }
+}
+
+#[test]
+fn each_kind_of_rbm_verifies_on_the_smallest_board() {
+    let (folder, rbm) = (Folder::with_figures(), "[[layer]]\nkind = 'rbm'\nepochs = 4\n");
+    for (keys, fit, export) in [
+        ("hidden = 40\nvisible = 'gaussian'\nwhiten = true\ndelete = 200".to_owned(), "", ""),
+        ("hidden = 40\nvisible = 'gaussian'\nlearn_sigma = true".to_owned(), "", " --generative"),
+        ("start = 'windows'\nkeep_windows = true".to_owned(), " --fine-tune --epochs 1", ""),
+        ("start = 'windows'\nkeep_windows = true".to_owned(), "", " --generative"),
+        (format!("hidden = 40\n{rbm}start = 'transposed'"), " --fine-tune --epochs 1", ""),
+    ] {
+        folder.write("recipe.toml", format!("{rbm}{keys}"));
+        folder.run("train train.npy --recipe recipe.toml -o model");
+        folder.run(&format!("fit model train.npy --labels train.txt --penalty 0.01 -o model{fit}"));
+        folder.run(&format!("export model -o model.rtn{export}"));
+        let report = folder.json("verify model.rtn test.npy --limit 3 --board qemu-m0");
+        assert_eq!([&report["images"], &report["mismatches"]], [3, 0]);
     }
 }
 

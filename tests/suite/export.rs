@@ -4,7 +4,7 @@ use ndarray::{Array2, s};
 use retinula::data::{Images, Labels};
 use retinula::export::export;
 use retinula::infer::AnyModel;
-use retinula::network::{Affine, Dense, Network, Stage};
+use retinula::network::{Affine, Network, Stage};
 use retinula::{Shape, fit};
 
 use crate::support::{CFA, Folder, SMALL, figures, fitted, input, noise, trained};
@@ -126,7 +126,7 @@ fn a_fan_in_whose_sums_would_pass_32_bits_still_gives_the_float_logits() {
         bias: ndarray::arr1(&[-24.0, 24.0, 0.5]),
     };
     let mut network = Network::new(input(shape));
-    network.push("linear", vec![Stage::Linear(Dense { input: shape, affine })]);
+    network.push("linear", vec![Stage::Linear(affine)]);
     network.classes = ["a", "b", "c"].map(String::from).to_vec();
 
     let images = Images {

@@ -320,7 +320,4 @@ fn pictures_show_each_layer_and_the_lowest_reconstruction_looks_like_its_image()
     assert!(
         String::from_utf8(folder.read("out/layer2-counts.svg")).unwrap().contains("in 1 samples")
     );
-
-    folder.run("train train.npy --recipe small.toml -o model");
-    folder.fails("inspect model --pictures out", &["`cfa`"]);
 }

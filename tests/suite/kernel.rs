@@ -6,7 +6,9 @@ use retinula::rtn::{Aligned, Rtn};
 use retinula_kernel::protocol::{self, MAX_FRAME, Receiver, Request};
 use retinula_kernel::{Error, Model, resize};
 
-use crate::random_models::{Builder, edge_models, hard_images, random_factor_model, random_model};
+use crate::random_models::{
+    Builder, edge_models, hard_images, random_factor_model, random_model, random_rbm_model,
+};
 use crate::reference;
 use crate::support::{noise, stream};
 
@@ -22,14 +24,22 @@ fn assert_matches_reference(rtn: &Rtn) {
             let (mut scratch, mut found) = (vec![0xAA; image % 4 + length], Vec::new());
             let output = model
                 .trace(pixels, &mut scratch[image % 4..], &mut |bytes| found.push(bytes.to_vec()));
-            let (output, kinds) = (output.unwrap(), || model.layers().map(|layer| layer.kind));
-            let error_bytes = if kinds().last() == Some("factor") { 4 } else { 0 };
-            let last = expected.last().unwrap();
-            assert_eq!(output.bytes(), &last[..last.len() - error_bytes]);
-            let error = kinds()
-                .position(|kind| kind == "factor")
-                .map(|layer| *expected[layer].last_chunk().unwrap());
+            // What follows a layer's map: a factor layer's error, or an RBM's energy and error.
+            let trailers = Vec::from_iter(model.layers().zip(&expected).map(|(layer, bytes)| {
+                if matches!(layer.kind, "factor" | "rbm") {
+                    &bytes[layer.output.values()..]
+                } else {
+                    &[]
+                }
+            }));
+            let (output, last) = (output.unwrap(), expected.last().unwrap());
+            assert_eq!(output.bytes(), &last[..last.len() - trailers.last().unwrap().len()]);
+            let error = trailers.iter().find_map(|trailer| trailer.last_chunk().copied());
             assert_eq!(output.reconstruction_error(), error.map(u32::from_le_bytes));
+            let energy = trailers
+                .iter()
+                .find_map(|trailer| trailer.first_chunk::<8>()?.first_chunk().copied());
+            assert_eq!(output.free_energy(), energy.map(i32::from_le_bytes));
             assert_eq!(found, expected, "image {image}, {:?}", model.layers().collect::<Vec<_>>());
         }
     }
@@ -37,7 +47,10 @@ fn assert_matches_reference(rtn: &Rtn) {
 
 #[test]
 fn random_models_match_the_reference_in_scratch_at_any_address() {
-    let models = (0..400).map(random_model).chain((0..300).map(random_factor_model));
+    let models = (0..400)
+        .map(random_model)
+        .chain((0..300).map(random_factor_model))
+        .chain((0..200).map(random_rbm_model));
     models.chain(edge_models()).for_each(|rtn| assert_matches_reference(&rtn));
 }
 
@@ -48,7 +61,7 @@ fn random_models_give_varied_outputs_so_that_the_comparison_means_something() {
         let [a, b] = [5, 6].map(|image| rtn.trace(images.row(image).as_slice().unwrap()).unwrap());
         a.last() != b.last()
     };
-    for model in [random_model, random_factor_model] {
+    for model in [random_model, random_factor_model, random_rbm_model] {
         assert!((0..100).map(model).filter(is_varied).count() >= 60);
     }
 }
@@ -132,13 +145,13 @@ fn an_unknown_version_flag_or_layer_kind_is_refused_despite_a_valid_checksum() {
     let rtn = Builder::new(Shape::new(4, 4, 1), 0).dense(3).build();
     let first_layer = rtn.bytes().len() - rtn.model().layers().next().unwrap().flash_bytes;
     let cases = [
-        (8, Error::UnknownVersion(9)),
-        (10, Error::UnknownFlags(9)),
+        (8, Error::UnknownVersion(98)),
+        (10, Error::UnknownFlags(98)),
         (16, Error::BadHeader),
-        (first_layer, Error::UnknownLayer { index: 0, kind: 9 }),
+        (first_layer, Error::UnknownLayer { index: 0, kind: 98 }),
     ];
     for (offset, error) in cases {
-        assert_eq!(Model::open(&resealed(&rtn, |file| file[offset] = 9)).err(), Some(error));
+        assert_eq!(Model::open(&resealed(&rtn, |file| file[offset] = 98)).err(), Some(error));
     }
 }
 
@@ -156,7 +169,11 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
 #[test]
 fn a_damaged_file_with_a_valid_checksum_is_refused_or_runs() {
     let (mut stream, mut opened) = (stream(0), 0);
-    for rtn in (0..60).map(random_model).chain((0..40).map(random_factor_model)) {
+    for rtn in (0..60)
+        .map(random_model)
+        .chain((0..40).map(random_factor_model))
+        .chain((0..30).map(random_rbm_model))
+    {
         let mut starts = vec![
             rtn.bytes().len() - rtn.model().layers().map(|layer| layer.flash_bytes).sum::<usize>(),
         ];

@@ -2,10 +2,12 @@
 
 mod arrays;
 mod boards;
+mod boltzmann;
 mod commands;
 mod download;
 mod export;
 mod factor;
+mod family;
 mod formats;
 mod heads;
 mod kernel;

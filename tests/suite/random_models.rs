@@ -81,6 +81,47 @@ impl Builder {
         Self { shape: Shape::new(rows, columns, filters * signs), ..self }
     }
 
+    /// With up to four windows. `visible` is 0 for no visible half, 1 for binary and 2 for Gaussian units.
+    pub fn rbm(mut self, visible: u32) -> Self {
+        let (shape, table) = (self.shape, self.table());
+        let (mut groups, mut rescales, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..self.up_to(4) {
+            let [height, width, units] =
+                [shape.height, shape.width, 7].map(|most| self.up_to(most));
+            let [top, left] =
+                [shape.height - height, shape.width - width].map(|room| self.up_to(room + 1) - 1);
+            let depth = (height * width * shape.channels) as usize;
+            groups.push([top, left, height, width, units]);
+            weights.extend(self.weights(units, depth));
+            rescales.extend(self.rescales(units, depth));
+        }
+        let (words, units) = ([groups.len() as u32, table.len() as u32, visible], rescales.len());
+        let mut body =
+            [words.as_bytes(), groups.as_bytes(), rescales.as_bytes(), &table, weights.as_bytes()]
+                .concat();
+        if visible > 0 {
+            let most = if self.extreme { u32::MAX } else { 500 };
+            let mut words =
+                |count: usize, most: u32| Vec::from_iter((0..count).map(|_| self.up_to(most)));
+            let (gains, rests, table) =
+                (words(units, most), words(256, u32::MAX), words(256, u32::MAX));
+            let precisions = words(shape.values() * (visible as usize - 1), most.max(100_000));
+            let rescales = self.rescales(shape.values() as u32, units);
+            body.extend(
+                [
+                    gains.as_bytes(),
+                    rests.as_bytes(),
+                    rescales.as_bytes(),
+                    table.as_bytes(),
+                    precisions.as_bytes(),
+                ]
+                .concat(),
+            );
+        }
+        self.records.push(Record { kind: 9, body });
+        Self { shape: Shape::new(1, 1, units as u32), ..self }
+    }
+
     pub fn average(mut self, window @ [height, width, stride]: [u32; 3]) -> Self {
         self.records.push(Record { kind: 3, body: window.as_bytes().to_vec() });
         let [rows, columns] = [self.shape.height - height, self.shape.width - width]
@@ -210,7 +251,12 @@ impl Builder {
         table: &[u8],
         depth: usize,
     ) {
-        let weights = self.weights(rows, depth);
+        let (weights, rescales) = (self.weights(rows, depth), self.rescales(rows * signs, depth));
+        let body = [words.as_bytes(), rescales.as_bytes(), table, weights.as_bytes()].concat();
+        self.records.push(Record { kind, body });
+    }
+
+    fn rescales(&mut self, count: u32, depth: usize) -> Vec<[i32; 2]> {
         let (stream, extreme) = (&mut self.stream, self.extreme);
         // Typical sums land on a few hundred levels, so that clamping hides little.
         let typical =
@@ -221,10 +267,7 @@ impl Builder {
                 stream.random_range(50.0..200.0) / typical * f64::from(1 << 28),
             ]
         };
-        let rescales: Vec<[i32; 2]> =
-            (0..rows * signs).map(rescale).map(|pair| pair.map(|value| value as i32)).collect();
-        let body = [words.as_bytes(), rescales.as_bytes(), table, weights.as_bytes()].concat();
-        self.records.push(Record { kind, body });
+        (0..count).map(rescale).map(|pair| pair.map(|value| value as i32)).collect()
     }
 
     fn up_to(&mut self, most: u32) -> u32 {
@@ -291,6 +334,17 @@ pub fn random_factor_model(seed: u64) -> Rtn {
                 Vec::from_iter((0..model.up_to(3)).map(|_| [model.up_to(3), model.up_to(4)]));
             model = model.collect(&grids, layer == layers);
         }
+    }
+    if stream.random() { model.linear(3).build() } else { model.build() }
+}
+
+/// One or two RBMs with windows, with or without their visible halves.
+pub fn random_rbm_model(seed: u64) -> Rtn {
+    let mut stream = stream(!seed);
+    let [height, width, channels] = [9, 14, 3].map(|most| stream.random_range(1..=most));
+    let mut model = Builder::new(Shape::new(height, width, channels), seed).rbm(seed as u32 % 3);
+    if stream.random() {
+        model = model.rbm(stream.random_range(0..3));
     }
     if stream.random() { model.linear(3).build() } else { model.build() }
 }

@@ -84,6 +84,66 @@ fn dense(body: &mut Cursor, input: &Map) -> Map {
     Map { shape: [1, 1, units], bytes: weights.iter().zip(&rescales).map(unit).collect() }
 }
 
+/// With a visible half, the map's bytes are followed by the free energy's and the error's.
+fn rbm(body: &mut Cursor, input: &Map) -> Map {
+    let [groups, table_bytes, visible] = body.words();
+    let groups = Vec::from_iter((0..groups).map(|_| body.words::<5>()));
+    let (units, inputs) = (groups.iter().map(|group| group[4]).sum(), input.values());
+    let (rescales, table) = (body.rescales(units), body.bytes(table_bytes));
+    let mut weights = Vec::new();
+    for [top, left, height, width, units] in groups {
+        for row in body.weights(units, height * width * input.shape[2]) {
+            let mut row = row.into_iter();
+            let is_inside =
+                |y, x| (top..top + height).contains(&y) && (left..left + width).contains(&x);
+            let places = ndarray::indices(input.shape).into_iter();
+            weights.push(Vec::from_iter(
+                places.map(|(y, x, _)| if is_inside(y, x) { row.next().unwrap() } else { 0 }),
+            ));
+        }
+    }
+    let levels = Vec::from_iter(
+        weights.iter().zip(rescales).map(|(row, scale)| rescale(dot(row, &inputs), scale)),
+    );
+    let mut bytes = Vec::from_iter(levels.iter().map(|&level| activate(level, table)));
+    if visible > 0 {
+        let gains = Vec::from_iter((0..units).map(|_| body.words::<1>()[0] as i64));
+        let rests = Vec::from_iter(
+            body.bytes(1024).chunks(2).map(|half| i64::from(half[0]) + 256 * i64::from(half[1])),
+        );
+        let (rescales, table) = (body.rescales(inputs.len()), body.bytes(1024));
+        let z = |level: i64| (level - 512).clamp(-1 << 20, 1 << 20);
+        let softplus =
+            |z: i64| 1024 * z.max(0) + rests.get(z.unsigned_abs() as usize).unwrap_or(&0);
+        let resting = inputs.iter().zip(&rescales).map(|(x, &scale)| (x, rescale(0, scale)));
+        let own = if visible == 1 {
+            (-257 * resting.map(|(x, level)| x * z(level)).sum::<i64>()).div_euclid(64)
+        } else {
+            resting
+                .map(|(x, level)| {
+                    (4 * x - level).clamp(-8192, 8192).pow(2) * body.words::<1>()[0] as i64 / 65536
+                })
+                .sum()
+        };
+        let energy =
+            (own - levels.iter().map(|&level| softplus(z(level))).sum::<i64>()).div_euclid(256);
+        let states = Vec::from_iter(
+            bytes
+                .iter()
+                .zip(gains)
+                .map(|(&byte, gain)| (i64::from(byte) * gain + 128) % (1 << 32) / 256),
+        );
+        let squares = inputs.iter().zip(rescales).enumerate().map(|(i, (x, scale))| {
+            let column = Vec::from_iter(weights.iter().map(|row| row[i]));
+            (i64::from(activate(rescale(dot(&column, &states), scale), table)) - x).pow(2)
+        });
+        let error = 256 * squares.sum::<i64>() / inputs.len() as i64;
+        bytes.extend((energy.clamp(i32::MIN.into(), i32::MAX.into()) as i32).to_le_bytes());
+        bytes.extend((error as u32).to_le_bytes());
+    }
+    Map { shape: [1, 1, units], bytes }
+}
+
 fn conv(body: &mut Cursor, input: &Map) -> Map {
     let [
         filters,
@@ -289,9 +349,8 @@ pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
             }
             outputs.push(if is_last { collected.clone() } else { bytes });
         } else {
-            map = [dense, conv, average, linear, normalize, factor, signed][kind - 1](
-                &mut body, &map,
-            );
+            let layers = [dense, conv, average, linear, normalize, factor, signed, rbm];
+            map = layers[kind.min(8) - 1](&mut body, &map);
             outputs.push(map.bytes.clone());
             map.bytes.truncate(map.shape.iter().product());
         }

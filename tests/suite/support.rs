@@ -153,6 +153,16 @@ impl Folder {
         serde_json::from_str(&self.run(&format!("{arguments} --json"))).unwrap()
     }
 
+    /// Starts a command, and kills it once it has written `model.checkpoint`.
+    pub fn kill_at_checkpoint(&self, arguments: &str) {
+        let mut run = self.command(arguments).spawn().unwrap();
+        while !self.path("model.checkpoint").exists() && run.try_wait().unwrap().is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        run.kill().unwrap();
+        run.wait().unwrap();
+    }
+
     /// Checks that a command fails, not by a panic, and says all of `parts`.
     #[track_caller]
     pub fn fails(&self, arguments: &str, parts: &[&str]) -> Output {

@@ -9,17 +9,17 @@ use retinula::{Error, Shape};
 
 use crate::support::{Folder, SMALL, assert_mentions, figures, noise, stream, trained, try_train};
 
-fn tensor(layer: &Layer, name: &str) -> Array2<f64> {
+pub fn tensor(layer: &Layer, name: &str) -> Array2<f64> {
     let array = layer.tensors.0[name].mapv(f64::from);
     let columns = array.shape().last().copied().unwrap_or(1);
     array.to_shape((array.len() / columns, columns)).unwrap().to_owned()
 }
 
-fn vector(layer: &Layer, name: &str) -> Array1<f64> {
+pub fn vector(layer: &Layer, name: &str) -> Array1<f64> {
     tensor(layer, name).row(0).to_owned()
 }
 
-fn states(units: usize) -> impl Iterator<Item = Array1<f64>> {
+pub fn states(units: usize) -> impl Iterator<Item = Array1<f64>> {
     (0..1 << units)
         .map(move |bits| Array1::from_shape_fn(units, |unit| f64::from(bits >> unit & 1)))
 }
@@ -229,13 +229,7 @@ fn a_killed_run_goes_on_from_its_checkpoint() {
         )
     };
     recipe(1_000_000);
-    let mut run =
-        folder.command("train train.npy --recipe recipe.toml -o model -q").spawn().unwrap();
-    while !folder.path("model.checkpoint").exists() && run.try_wait().unwrap().is_none() {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
-    run.kill().unwrap();
-    run.wait().unwrap();
+    folder.kill_at_checkpoint("train train.npy --recipe recipe.toml -o model -q");
     folder.fails("inspect model.checkpoint", &["unfinished", "--resume"]);
 
     recipe(

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use retinula::data::Split;
-use retinula::export::export;
+use retinula::export::{export, export_generative};
 use retinula::inspect::Summary;
 use retinula::model::Model;
 use retinula::{Error, Result, files};
@@ -28,6 +28,9 @@ pub struct Args {
     /// Choose the activations' ranges on these images [default: those from training]
     #[arg(long, value_name = "DATA")]
     calibrate: Option<PathBuf>,
+    /// Also compute the free energy and the reconstruction of the rbm layers at the bottom
+    #[arg(long)]
+    generative: bool,
     #[command(flatten)]
     reading: Reading,
 }
@@ -42,7 +45,7 @@ impl Args {
         if let Some(data) = &self.calibrate {
             network.calibrate(&self.reading.images(data, Split::Train, network.input)?);
         }
-        let rtn = export(&network)?;
+        let rtn = if self.generative { export_generative(&network) } else { export(&network) }?;
         let summary = Summary::of(&rtn);
         for (memory, found, limit) in
             [("flash", summary.flash_bytes, self.flash), ("RAM", summary.ram_bytes, self.ram)]

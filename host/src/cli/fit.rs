@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use retinula::data::Split;
+use retinula::data::{Augmentation, Split};
 use retinula::fit::{self, Chosen, HeadKind};
 use retinula::model::Model;
 use retinula::{Result, progress};
@@ -32,8 +32,36 @@ pub struct Args {
     /// How narrow the SVM's kernel is; 1 suits most data [default: chosen by cross-validation]
     #[arg(long, value_name = "G")]
     gamma: Option<f32>,
+    /// Also learn from the images mirrored left to right
+    #[arg(long)]
+    flip: bool,
+    /// Also learn from the images moved by up to this many pixels
+    #[arg(long, value_name = "PIXELS", default_value_t = 0)]
+    shift: u32,
+    #[command(flatten)]
+    tuning: Tuning,
     #[command(flatten)]
     data: Data,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fine-tuning")]
+struct Tuning {
+    /// Go on to train the head and the rbm layers under it by backpropagation
+    #[arg(long)]
+    fine_tune: bool,
+    /// Change only this many of those layers, from the top
+    #[arg(long, value_name = "N", requires = "fine_tune")]
+    tune_layers: Option<usize>,
+    /// Passes over the images [default: chosen on held-out labels]
+    #[arg(long, value_name = "N", requires = "fine_tune")]
+    epochs: Option<u32>,
+    /// About how far one update moves a hidden unit's input
+    #[arg(long, value_name = "RATE", requires = "fine_tune", default_value_t = fit::Tuning::default().learning_rate)]
+    learning_rate: f32,
+    /// Start those layers and the head from random weights
+    #[arg(long, requires = "fine_tune", conflicts_with = "penalty")]
+    random_start: bool,
 }
 
 #[derive(Serialize)]
@@ -59,8 +87,14 @@ impl Args {
         }
 
         let start = Instant::now();
-        let Self { head, penalty, cost, gamma, .. } = self;
-        let options = fit::Options { head, seed: global.seed, penalty, cost, gamma };
+        let Self { head, penalty, cost, gamma, flip, shift, .. } = self;
+        let Tuning { fine_tune, tune_layers: layers, epochs, learning_rate, random_start } =
+            self.tuning;
+        let tuning =
+            fine_tune.then_some(fit::Tuning { layers, epochs, learning_rate, random_start });
+        let augmentation = Augmentation { flip, shift };
+        let options =
+            fit::Options { head, seed: global.seed, penalty, cost, gamma, augmentation, tuning };
         let report = fit::fit(&mut model, &images, &labels, options)?;
         let seconds = start.elapsed().as_secs_f64();
         model.save(&self.output)?;
@@ -73,6 +107,7 @@ impl Args {
             .map_or(String::new(), |share| format!(", held-out accuracy {:.2}%", 100.0 * share));
         let chosen = match report.chosen {
             Chosen::Linear { .. } => String::new(),
+            Chosen::FineTuned { epochs, .. } => format!(", {epochs} epochs of fine-tuning"),
             Chosen::Svm { cost, gamma, support_vectors } => {
                 format!(", cost {cost}, gamma {gamma}, {support_vectors} support vectors")
             }

@@ -16,6 +16,9 @@ use super::options::{Data, Reading};
 pub struct Eval {
     /// A model with a head (.safetensors or .rtn)
     model: PathBuf,
+    /// Also show how many images of each label went to each class
+    #[arg(long)]
+    confusion: bool,
     #[command(flatten)]
     data: Data,
 }
@@ -25,19 +28,47 @@ impl Eval {
         let model = AnyModel::load(&self.model)?;
         model.require_head()?;
         let (images, labels) = self.data.labelled_images(Split::Test, model.input())?;
-        let Evaluation { accuracy, balanced_accuracy } = model.evaluate(&images, &labels)?;
+        let Evaluation { accuracy, balanced_accuracy, confusion } =
+            model.evaluate(&images, &labels)?;
         let [plain, balanced] =
             [accuracy, balanced_accuracy].map(|share| format!("{:.2}%", 100.0 * share));
-        let balanced = if balanced == plain {
-            String::new()
-        } else {
-            format!(", balanced accuracy {balanced}")
-        };
-        global.print(
-            format!("accuracy {plain} on {} images{balanced}", images.len()),
-            json!({"images": images.len(), "accuracy": accuracy, "balanced_accuracy": balanced_accuracy}),
-        )
+        let mut text = format!("accuracy {plain} on {} images", images.len());
+        if balanced != plain {
+            text += &format!(", balanced accuracy {balanced}");
+        }
+        let mut json = json!({"images": images.len(), "accuracy": accuracy, "balanced_accuracy": balanced_accuracy});
+        if self.confusion {
+            let classes = model.classes();
+            let row = |truth| {
+                Vec::from_iter(
+                    (0..classes.len())
+                        .map(|found| confusion.get(&(truth, found)).map_or(0, |&count| count)),
+                )
+            };
+            let rows = Vec::from_iter((0..classes.len()).map(row));
+            text += &confusion_table(&classes, &rows);
+            (json["classes"], json["confusion"]) = (json!(classes), json!(rows));
+        }
+        global.print(text, json)
     }
+}
+
+/// One row a label, and one numbered column a predicted class.
+fn confusion_table(classes: &[String], rows: &[Vec<usize>]) -> String {
+    let names = Vec::from_iter(
+        classes.iter().zip(1..).map(|(name, number)| format!("{number:>2} {}", printable(name))),
+    );
+    let margin = names.iter().map(|name| name.chars().count()).fold(9, usize::max);
+    let width =
+        2 + rows.iter().flatten().copied().fold(classes.len(), usize::max).ilog10() as usize;
+    let line = |name: &str, cells: &[usize]| {
+        format!("\n{name:<margin$}")
+            + &String::from_iter(cells.iter().map(|cell| format!("{cell:>width$}")))
+    };
+    let head = line("predicted", &Vec::from_iter(1..=classes.len()));
+    "\n".to_owned()
+        + &head
+        + &String::from_iter(names.iter().zip(rows).map(|(name, row)| line(name, row)))
 }
 
 #[derive(clap::Args)]
@@ -78,10 +109,13 @@ pub struct Features {
     /// The array to write, as 32-bit floats
     #[arg(short, long, value_name = "FILE.npy")]
     output: PathBuf,
-    /// Also write each image's mean squared reconstruction error, in levels. This needs a cfa
-    /// layer that reconstructs
+    /// Also write each image's mean squared reconstruction error, in levels, as a chip computes
+    /// it. This needs an rbm layer, or a cfa layer that reconstructs
     #[arg(long, value_name = "FILE.npy")]
     errors: Option<PathBuf>,
+    /// Also write each image's free energy, in nats, as a chip computes it. This needs an rbm layer
+    #[arg(long, value_name = "FILE.npy")]
+    energies: Option<PathBuf>,
     #[command(flatten)]
     data: Data,
 }
@@ -94,6 +128,11 @@ impl Features {
         if let Some(path) = &self.errors {
             self.data.check_output(path, &[&self.model, &self.output])?;
             npy::save(path, &Values::Floats(model.reconstruction_errors(&images)?.into_dyn()))?;
+        }
+        if let Some(path) = &self.energies {
+            let others = [&self.model, &self.output].into_iter().chain(&self.errors);
+            self.data.check_output(path, &Vec::from_iter(others.map(PathBuf::as_path)))?;
+            npy::save(path, &Values::Floats(model.free_energies(&images)?.into_dyn()))?;
         }
         let (count, features) = (images.len(), model.feature_count());
         files::write_with(&self.output, |file| {
@@ -116,10 +155,10 @@ pub struct Inspect {
     /// Also save a picture of the first layer's filters. This needs the float model
     #[arg(long, value_name = "FILE.png")]
     filters: Option<PathBuf>,
-    /// Also save pictures of each cfa layer in this folder. This needs the float model
+    /// Also save pictures of the layers and their whitening in this folder. This needs the float model
     #[arg(long, value_name = "DIR")]
     pictures: Option<PathBuf>,
-    /// Images whose weights and reconstructions those pictures show
+    /// Images that those pictures show whitened, or coded and reconstructed
     #[arg(long, value_name = "DATA", requires = "pictures")]
     data: Option<PathBuf>,
     #[command(flatten)]
@@ -145,7 +184,7 @@ impl Inspect {
                 .as_deref()
                 .map(|data| self.first_images(data, model.input))
                 .transpose()?;
-            for path in picture::factor::save_layers(&model, images.as_ref(), folder)? {
+            for path in picture::save_layers(&model, images.as_ref(), folder)? {
                 progress::note(format!("wrote {}", path.display()));
             }
         }
@@ -155,7 +194,7 @@ impl Inspect {
 
     fn first_images(&self, path: &Path, input: Input) -> Result<Images> {
         let mut options = self.reading.options(Split::Test, input.into());
-        options.limit.get_or_insert(picture::factor::MOST_IMAGES);
+        options.limit.get_or_insert(picture::MOST_IMAGES);
         data::load(path, &options)?.into_images(input, self.reading.range)
     }
 }

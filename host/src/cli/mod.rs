@@ -1,5 +1,6 @@
 //! The command line. Each command parses its options, calls the library and prints the result.
 
+mod boltzmann;
 mod data;
 mod demo;
 mod export;
@@ -71,6 +72,12 @@ enum Command {
     /// Show a model's layers and its cost on a chip
     #[command(after_help = "Example: retinula inspect model.safetensors --filters filters.png")]
     Inspect(infer::Inspect),
+    /// Draw a sheet of samples from an RBM or a deep belief network
+    #[command(after_help = "Example: retinula sample model.safetensors -o samples.png")]
+    Sample(boltzmann::Sample),
+    /// Measure an RBM's free energy, pseudo-likelihood and log-likelihood
+    #[command(after_help = "Example: retinula score model.safetensors mnist --likelihood")]
+    Score(boltzmann::Score),
     /// Prove that a board computes the same bytes as this machine
     #[command(after_help = "Example: retinula verify model.rtn frames/ --board qemu-m4")]
     Verify(verify::Args),
@@ -114,6 +121,8 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Predict(args) => args.run(global),
         Command::Features(args) => args.run(global),
         Command::Inspect(args) => args.run(global),
+        Command::Sample(args) => args.run(global),
+        Command::Score(args) => args.run(global),
         Command::Firmware(args) => args.run(global),
         Command::Data(command) => command.run(global),
     }

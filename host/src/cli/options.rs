@@ -21,7 +21,7 @@ pub struct Data {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Data options")]
 pub struct Reading {
-    /// The data set's half [default: test for eval, predict, features and verify; else train]
+    /// The data set's half [default: test for eval, predict, features, score and verify; else train]
     #[arg(long)]
     pub split: Option<Split>,
     /// Labels for an array file: .npy, IDX, or text with one a line

@@ -5,6 +5,7 @@
 //! both a part at a time, for data that need not fit in memory, and gives a [`Source`].
 
 mod array;
+mod augment;
 mod cifar;
 mod dataset;
 mod decode;
@@ -27,6 +28,7 @@ mod tiles;
 use std::path::{Path, PathBuf};
 
 pub use array::{ChannelOrder, Values};
+pub use augment::Augmentation;
 pub use dataset::{Dataset, Images, Input};
 pub use labels::Labels;
 pub use range::ValueRange;

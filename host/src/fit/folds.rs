@@ -12,6 +12,15 @@ pub struct Split {
     pub held_out: Vec<usize>,
 }
 
+impl Split {
+    /// For each image, whether it is among the kept.
+    pub fn is_kept(&self) -> Vec<bool> {
+        let mut is_kept = vec![true; self.kept.len() + self.held_out.len()];
+        self.held_out.iter().for_each(|&image| is_kept[image] = false);
+        is_kept
+    }
+}
+
 /// Deals each class's images round the folds from the first, so that small classes stay in balance.
 /// An image that is alone in its class is never held out, and an empty fold gives no split.
 pub fn splits(labels: &Labels, key: Key) -> impl Iterator<Item = Split> {

@@ -1,19 +1,26 @@
 //! Fitting a head on the features that the chip will compute. Each kind of head is one module.
 
+mod directions;
 mod folds;
 mod linear;
 mod softmax;
 mod standard;
 mod svm;
+mod table;
+mod tune;
+
+use std::time::Instant;
 
 use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Images, Labels};
+use self::tune::Tuner;
+pub use self::tune::Tuning;
+use crate::data::{Augmentation, Images, Labels};
 use crate::export::export;
 use crate::math::random::Key;
 use crate::model::Model;
-use crate::network::Stage;
+use crate::network::{Affine, Dense, Stage};
 use crate::tensors::Tensors;
 use crate::{Error, Result};
 
@@ -48,7 +55,7 @@ pub struct Head {
     pub kind: HeadKind,
     /// The names of its outputs.
     pub classes: Vec<String>,
-    /// Its weights.
+    /// Its weights, and those of any layers that were fine-tuned with it.
     #[serde(skip)]
     pub tensors: Tensors,
 }
@@ -60,9 +67,22 @@ impl Head {
             return Err(Error::Model("the head has no classes".into()));
         }
         match self.kind {
-            HeadKind::Linear => linear::stage(self, features),
+            HeadKind::Linear => {
+                Affine::load(&self.tensors, "", (self.classes.len(), features.values()))
+                    .map(Stage::Linear)
+            }
             HeadKind::Svm => svm::stage(self, features),
         }
+    }
+
+    /// Replaces the map of the layer at this index, if that was fine-tuned.
+    pub(crate) fn retune(&self, layer: usize, dense: &mut Dense) -> Result<()> {
+        if self.tensors.has(&format!("layer{layer}.weights")) {
+            dense.affine =
+                Affine::load(&self.tensors, &format!("layer{layer}."), dense.affine.weights.dim())?;
+            dense.visible = None;
+        }
+        Ok(())
     }
 }
 
@@ -80,6 +100,10 @@ pub struct Options {
     /// The SVM's kernel is `exp(-gamma)` at the mean squared distance between two images. From
     /// 0.001 to 1000; if unset, cross-validation chooses it.
     pub gamma: Option<f32>,
+    /// The changed copies of the images that a linear head also learns from.
+    pub augmentation: Augmentation,
+    /// If set, a linear head and the layers under it go on to learn by backpropagation.
+    pub tuning: Option<Tuning>,
 }
 
 /// What fitting found.
@@ -90,6 +114,8 @@ pub struct Report {
     pub chosen: Chosen,
     /// The accuracy on held-out labels with those settings, if any were held out.
     pub validation_accuracy: Option<f64>,
+    /// The part of the time that went into computing the images' features.
+    pub feature_seconds: f64,
 }
 
 /// The settings of a fitted head.
@@ -98,6 +124,7 @@ pub struct Report {
 #[allow(missing_docs, reason = "the fields are explained in `Options`")]
 pub enum Chosen {
     Linear { penalty: f32 },
+    FineTuned { penalty: Option<f32>, layers: usize, epochs: u32 },
     Svm { cost: f32, gamma: f32, support_vectors: usize },
 }
 
@@ -118,24 +145,85 @@ pub fn fit(
     if options.penalty.is_some_and(|penalty| !penalty.is_normal() || penalty < 0.0) {
         return Err(Error::Setting("the penalty must be a number above 0".into()));
     }
-    let (foreign, owner) = match options.head {
-        HeadKind::Linear => (options.cost.or(options.gamma), "--cost and --gamma need --head svm"),
-        HeadKind::Svm => (options.penalty, "--penalty needs --head linear"),
+    let is_plain = options.penalty.is_none()
+        && options.tuning.is_none()
+        && options.augmentation == Augmentation::default();
+    let (is_foreign, owner) = match options.head {
+        HeadKind::Linear => {
+            (options.cost.or(options.gamma).is_some(), "--cost and --gamma need --head svm")
+        }
+        HeadKind::Svm => {
+            (!is_plain, "--penalty, --flip, --shift and --fine-tune need --head linear")
+        }
     };
-    if foreign.is_some() {
+    if is_foreign {
         return Err(Error::Setting(owner.into()));
     }
+    options.augmentation.check(images.shape)?;
     model.head = None;
-    let network = model.network()?;
-    if options.head == HeadKind::Svm {
-        svm::check(&labels, network.output(), options)?;
-    }
-    let features = export(&network)?.features(images)?;
     let key = Key::new(options.seed).named("fit");
     let (tensors, report) = match options.head {
-        HeadKind::Linear => linear::fit(&features, &labels, options.penalty, key),
-        HeadKind::Svm => svm::fit(&features, &labels, options, key)?,
+        HeadKind::Linear => fit_linear(model, images, &labels, options, key)?,
+        HeadKind::Svm => {
+            let (start, network) = (Instant::now(), model.network()?);
+            svm::check(&labels, network.output(), options)?;
+            let features = export(&network)?.features(images)?;
+            let feature_seconds = start.elapsed().as_secs_f64();
+            let (tensors, report) = svm::fit(&features, &labels, options, key)?;
+            (tensors, Report { feature_seconds, ..report })
+        }
     };
     model.head = Some(Head { kind: options.head, classes: labels.names, tensors });
     Ok(report)
+}
+
+fn fit_linear(
+    model: &Model,
+    images: &Images,
+    labels: &Labels,
+    options: Options,
+    key: Key,
+) -> Result<(Tensors, Report)> {
+    let (mut tensors, mut feature_seconds) = (Tensors::default(), 0.0);
+    let mut regression = |trial| {
+        let start = Instant::now();
+        let features = linear::gather(&export(&model.network()?)?, images, options.augmentation)?;
+        feature_seconds = start.elapsed().as_secs_f64();
+        Ok::<_, Error>(linear::fit(features, labels, options.penalty, trial, key))
+    };
+    let Some(tuning) = options.tuning else {
+        let linear::Fitted { affine, penalty, validation_accuracy, .. } = regression(None)?;
+        affine.store(&mut tensors, "");
+        return Ok((
+            tensors,
+            Report { chosen: Chosen::Linear { penalty }, validation_accuracy, feature_seconds },
+        ));
+    };
+
+    let tuner =
+        Tuner::new(model, images, labels, tuning, options.augmentation, key.named("tuning"))?;
+    let split =
+        folds::splits(labels, key.named("folds")).next().filter(|_| tuning.epochs.is_none());
+    let start = (!tuning.random_start).then(|| regression(split.as_ref())).transpose()?;
+    let (epochs, validation_accuracy) = match (tuning.epochs, &split) {
+        (Some(epochs), _) => (epochs, None),
+        (None, Some(split)) => {
+            let (epochs, accuracy) =
+                tuner.search(start.as_ref().and_then(|start| start.trial.clone()), split)?;
+            (epochs, Some(accuracy))
+        }
+        (None, None) => {
+            return Err(Error::Setting(
+                "with one image a class, none can be held out; give --epochs".into(),
+            ));
+        }
+    };
+    let (penalty, head) = start.map(|start| (start.penalty, start.affine)).unzip();
+    let mut layers = tuner.tune(head, epochs)?;
+    layers.pop().expect("a head").store(&mut tensors, "");
+    let chosen = Chosen::FineTuned { penalty, layers: layers.len(), epochs };
+    for (layer, index) in layers.into_iter().zip(tuner.first..) {
+        layer.store(&mut tensors, &format!("layer{index}."));
+    }
+    Ok((tensors, Report { chosen, validation_accuracy, feature_seconds }))
 }

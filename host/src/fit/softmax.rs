@@ -3,39 +3,46 @@
 //! The weights have one row a class: one column a standardized feature, then the bias. Features are
 //! strongly correlated, so the solver is preconditioned with their leading principal directions.
 
-use faer::Accum;
 use ndarray::{Array1, Array2, Axis, s};
-use rand::RngExt;
 use rayon::prelude::*;
 
-use super::standard::Standard;
-use crate::data::{Images, Labels};
+use super::directions::{Directions, SAMPLE_ROWS};
+use super::standard::{Moments, Standard};
+use super::table::{Blocks, Strip, Weights, ZERO};
+use crate::data::Labels;
 use crate::math::lbfgs::{self, Problem};
-use crate::math::linalg::{eigen, multiply, orthonormalize, par_product, product};
 use crate::math::random::Key;
-use crate::math::{self, flat, flat_mut, simd};
+use crate::math::{flat_mut, simd};
 use crate::network::Affine;
 
-/// The principal directions in the preconditioner, and the images that they are found from.
+/// The principal directions in the preconditioner.
 const DIRECTIONS: usize = 256;
-const DIRECTION_IMAGES: usize = 4096;
 /// A typical curvature of the loss along a logit.
 const CURVATURE: f32 = 0.02;
-/// The rows that are turned into floats at a time.
-const BLOCK_ROWS: usize = 32;
 /// The most parts that a pass over the rows is split into. They are added in order.
 const PARTS: usize = 32;
+/// The least strips in a part, where there are enough for two parts.
+const PART_STRIPS: usize = 4;
+
+/// Takes in the features of labelled images, a part at a time.
+pub struct Gatherer {
+    strips: Vec<Strip>,
+    /// The images come first, and then whole sets of their changed copies.
+    images: usize,
+    rows: usize,
+    moments: Moments,
+    sample: Array2<u8>,
+}
 
 /// Labelled features, and what is needed to standardize them.
 pub struct Features<'a> {
-    bytes: &'a Array2<u8>,
+    strips: Vec<Strip>,
+    /// How many of the strips hold the images themselves, and not changed copies.
+    originals: usize,
     labels: &'a Labels,
     mean: Array1<f32>,
     gain: Array1<f32>,
-    /// As rows.
-    directions: Array2<f32>,
-    /// The variance along each direction, falling.
-    variances: Array1<f32>,
+    directions: Directions,
 }
 
 /// Sums over some images.
@@ -43,19 +50,48 @@ pub struct Features<'a> {
 pub struct Score {
     pub loss: f64,
     pub right: usize,
+    pub count: usize,
 }
 
-impl<'a> Features<'a> {
-    pub fn new(features: &'a Images, labels: &'a Labels, key: Key) -> Self {
-        let bytes = &features.bytes;
-        let Standard { mean, gain, .. } = Standard::new(bytes.view());
+impl std::ops::AddAssign for Score {
+    fn add_assign(&mut self, other: Self) {
+        *self = Self {
+            loss: self.loss + other.loss,
+            right: self.right + other.right,
+            count: self.count + other.count,
+        };
+    }
+}
 
-        let sample = bytes.select(Axis(0), &math::spread(bytes.nrows(), DIRECTION_IMAGES));
-        let (variances, directions) =
-            principal_directions((sample.mapv(f32::from) - &mean) * &gain, key);
-        Self { bytes, labels, mean, gain, directions, variances }
+impl Gatherer {
+    pub fn new(images: usize, features: usize) -> Self {
+        let (moments, sample) = (Moments::new(features), Array2::zeros((0, features)));
+        Self { strips: Vec::new(), images, rows: 0, moments, sample }
     }
 
+    /// The next rows. They must not run on from one set of copies into the next.
+    pub fn push(&mut self, bytes: &Array2<u8>) {
+        self.strips.extend(Strip::all(bytes.view(), self.rows % self.images));
+        self.moments.add(bytes.view());
+        for (row, image) in bytes.rows().into_iter().zip(self.rows..self.images) {
+            if self.sample.nrows() * self.images <= image * SAMPLE_ROWS {
+                self.sample.push_row(row).expect("rows of one length");
+            }
+        }
+        self.rows += bytes.nrows();
+    }
+
+    pub fn finish(self, labels: &Labels, key: Key) -> Features<'_> {
+        let Self { strips, images, moments, sample, .. } = self;
+        let Standard { mean, gain, .. } = moments.standard();
+        let sample = (sample.mapv(f32::from) - &mean) * &gain;
+        let directions = Directions::new(sample.view(), DIRECTIONS, key);
+        let originals = 1 + strips.iter().take_while(|strip| strip.images.end < images).count();
+        Features { strips, originals, labels, mean, gain, directions }
+    }
+}
+
+impl Features<'_> {
     /// The number of features an image has.
     pub fn count(&self) -> usize {
         self.mean.len()
@@ -71,8 +107,9 @@ impl<'a> Features<'a> {
         Affine { weights: weights * 255.0, centre: &self.mean / 255.0, bias }
     }
 
-    pub fn score(&self, rows: &[usize], weights: &Array2<f32>) -> Score {
-        self.pass(rows, weights).0
+    /// The score of the images, without their copies, that `is_kept` leaves out.
+    pub fn held_out_score(&self, is_kept: &[bool], weights: &Array2<f32>) -> Score {
+        self.pass(&self.strips[..self.originals], |image| !is_kept[image], weights).0
     }
 
     /// The weights and biases for centred bytes.
@@ -80,63 +117,55 @@ impl<'a> Features<'a> {
         (&weights.slice(s![.., ..-1]) * &self.gain, weights.column(self.count()).to_owned())
     }
 
-    /// The score of these rows, and the gradient of their summed loss.
-    fn pass(&self, rows: &[usize], weights: &Array2<f32>) -> (Score, Array2<f32>) {
+    /// The score of the images that count, and the gradient of their summed loss.
+    fn pass(
+        &self,
+        strips: &[Strip],
+        counts: impl Fn(usize) -> bool + Sync,
+        weights: &Array2<f32>,
+    ) -> (Score, Array2<f32>) {
         let (slopes, bias) = self.for_bytes(weights);
+        let offsets = &self.mean - ZERO;
+        let (factors, bias) = (Weights::new(&slopes), bias - slopes.dot(&offsets));
+        let part = |strips: &[Strip]| {
+            let (mut score, mut sums, mut totals) =
+                (Score::default(), Blocks::zeros(slopes.dim()), Array1::<f32>::zeros(bias.len()));
+            for strip in strips {
+                let mut errors = strip.times(&factors) + &bias;
+                for (logits, image) in
+                    flat_mut(&mut errors).chunks_exact_mut(bias.len()).zip(strip.images.clone())
+                {
+                    match counts(image) {
+                        true => logits_to_errors(logits, self.labels.classes[image], &mut score),
+                        false => logits.fill(0.0),
+                    }
+                }
+                strip.add_times(&errors, &mut sums);
+                totals += &errors.sum_axis(Axis(0));
+            }
+            (score, sums, totals)
+        };
         // Each part holds a gradient, so there are fewer of them where that is large.
-        let parts = ((1 << 25) / weights.len()).clamp(2, PARTS);
-        let part_rows = rows.len().div_ceil(parts).next_multiple_of(4 * BLOCK_ROWS);
-        let parts: Vec<_> =
-            rows.par_chunks(part_rows).map(|rows| self.part(rows, &slopes, &bias)).collect();
+        let parts = ((1 << 25) / weights.len()).min(strips.len() / PART_STRIPS).clamp(2, PARTS);
+        let parts: Vec<_> = strips.par_chunks(strips.len().div_ceil(parts)).map(part).collect();
 
-        let (mut score, mut gradient) = (Score::default(), self.zero_weights());
+        let (mut score, mut sums, mut totals) =
+            (Score::default(), Array2::zeros(slopes.dim()), Array1::zeros(bias.len()));
         for part in parts {
-            score.loss += part.score.loss;
-            score.right += part.score.right;
-            gradient.slice_mut(s![.., ..-1]).scaled_add(1.0, &(part.slopes * &self.gain));
-            gradient.column_mut(self.count()).scaled_add(1.0, &part.bias);
+            score += part.0;
+            part.1.add_to(&mut sums);
+            totals += &part.2;
+        }
+        let mut gradient = self.zero_weights();
+        for ((mut gradient, mut sums), &total) in
+            gradient.rows_mut().into_iter().zip(sums.rows_mut()).zip(&totals)
+        {
+            sums.scaled_add(-total, &offsets);
+            gradient.slice_mut(s![..-1]).assign(&(&sums * &self.gain));
+            gradient[self.count()] = total;
         }
         (score, gradient)
     }
-
-    fn part(&self, rows: &[usize], slopes: &Array2<f32>, bias: &Array1<f32>) -> Part {
-        let mut part = Part {
-            score: Score::default(),
-            slopes: Array2::zeros(slopes.dim()),
-            bias: Array1::zeros(bias.dim()),
-        };
-        let mut block = Array2::zeros((BLOCK_ROWS, self.count()));
-        for rows in rows.chunks(BLOCK_ROWS) {
-            for (mut floats, &row) in block.rows_mut().into_iter().zip(rows) {
-                centre(flat_mut(&mut floats), flat(&self.bytes.row(row)), flat(&self.mean));
-            }
-            let block = block.slice(s![..rows.len(), ..]);
-            let mut errors = product(block, slopes.t()) + bias;
-            for (mut logits, &row) in errors.rows_mut().into_iter().zip(rows) {
-                logits_to_errors(flat_mut(&mut logits), self.labels.classes[row], &mut part.score);
-            }
-            multiply(part.slopes.view_mut(), Accum::Add, errors.t(), block);
-            part.bias += &errors.sum_axis(Axis(0));
-        }
-        part
-    }
-}
-
-struct Part {
-    score: Score,
-    slopes: Array2<f32>,
-    bias: Array1<f32>,
-}
-
-fn centre(floats: &mut [f32], bytes: &[u8], mean: &[f32]) {
-    simd::vectorize(
-        #[inline(always)]
-        || {
-            for ((float, &byte), mean) in floats.iter_mut().zip(bytes).zip(mean) {
-                *float = f32::from(byte) - mean;
-            }
-        },
-    );
 }
 
 /// Replaces one image's logits with the loss's gradient: its probabilities less its label.
@@ -147,63 +176,44 @@ pub fn logits_to_errors(logits: &mut [f32], label: usize, score: &mut Score) {
     let total: f64 = logits.iter().map(|&weight| f64::from(weight)).sum();
     logits.iter_mut().for_each(|weight| *weight /= total as f32);
     logits[label] -= 1.0;
-    score.loss += total.ln() + f64::from(shortfall);
-    score.right += usize::from(shortfall == 0.0);
+    *score += Score {
+        loss: total.ln() + f64::from(shortfall),
+        right: usize::from(shortfall == 0.0),
+        count: 1,
+    };
 }
 
-/// The leading variances and directions of centred rows, by subspace iteration from a random start.
-fn principal_directions(rows: Array2<f32>, key: Key) -> (Array1<f32>, Array2<f32>) {
-    let count = DIRECTIONS.min(rows.nrows().div_ceil(16)).min(rows.ncols());
-    let mut stream = key.stream();
-    let mut basis =
-        Array2::from_shape_simple_fn((count, rows.ncols()), || stream.random_range(-1.0..1.0));
-    for _ in 0..2 {
-        let projected = par_product(rows.view(), basis.t());
-        basis = orthonormalize(par_product(projected.t(), rows.view()).view());
-    }
-    let projected = par_product(rows.view(), basis.t());
-    let (variances, rotation) = eigen(par_product(projected.t(), projected.view()).view());
-    (
-        variances.mapv(|sum| sum.max(0.0) / rows.nrows() as f32),
-        par_product(rotation.view(), basis.view()),
-    )
-}
-
-/// The mean loss on some rows, plus `penalty / 2` times the squared weights.
+/// The mean loss on the kept images, plus `penalty / 2` times the squared weights.
 pub struct Regression<'a> {
     pub features: &'a Features<'a>,
-    pub rows: &'a [usize],
+    pub is_kept: &'a [bool],
     pub penalty: f32,
 }
 
 impl Regression<'_> {
     pub fn solve(&self, start: Array2<f32>, tolerance: f64) -> Array2<f32> {
-        lbfgs::minimize(self, start, tolerance)
+        // Inside the pool, forking is far cheaper than from outside.
+        rayon::scope(|_| lbfgs::minimize(self, start, tolerance))
     }
 }
 
 impl Problem for Regression<'_> {
     fn evaluate(&self, weights: &Array2<f32>) -> (f64, Array2<f32>) {
-        let (score, mut gradient) = self.features.pass(self.rows, weights);
+        let (score, mut gradient) =
+            self.features.pass(&self.features.strips, |image| self.is_kept[image], weights);
         let slopes = weights.slice(s![.., ..-1]);
-        gradient /= self.rows.len() as f32;
+        gradient /= score.count as f32;
         gradient.slice_mut(s![.., ..-1]).scaled_add(self.penalty, &slopes);
-        let squares = slopes.fold(0.0, |sum, &weight| sum + f64::from(weight * weight));
-        (score.loss / self.rows.len() as f64 + 0.5 * f64::from(self.penalty) * squares, gradient)
+        let squares: f64 = slopes.rows().into_iter().map(|row| f64::from(row.dot(&row))).sum();
+        (score.loss / score.count as f64 + 0.5 * f64::from(self.penalty) * squares, gradient)
     }
 
-    /// Takes the variance outside the known directions to be that of the last of them.
     fn precondition(&self, gradient: &Array2<f32>) -> Array2<f32> {
-        let Features { directions, variances, .. } = self.features;
         let inverse = |variance: f32| (CURVATURE * variance + self.penalty).recip();
-        let elsewhere = inverse(variances[variances.len() - 1]);
-        let slopes = gradient.slice(s![.., ..-1]).to_owned();
-        let along =
-            product(slopes.view(), directions.t()) * variances.mapv(|v| inverse(v) - elsewhere);
-
+        let slopes =
+            self.features.directions.scale(gradient.slice(s![.., ..-1]).to_owned(), inverse);
         let mut step = gradient / CURVATURE;
-        step.slice_mut(s![.., ..-1])
-            .assign(&(slopes * elsewhere + product(along.view(), directions.view())));
+        step.slice_mut(s![.., ..-1]).assign(&slopes);
         step
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod cfa;
 pub mod patch_rbm;
+pub mod pixels;
 pub mod rbm;
 mod sliding;
 
@@ -24,6 +25,11 @@ pub const MAX_WEIGHTS: u64 = 1 << 30;
 
 /// A kind of layer. The implementing type holds the recipe's keys.
 pub trait Kind {
+    /// Fills in and checks the keys that depend on the layer below, which comes with its input.
+    fn follow(&mut self, _below: Option<(&Settings, Shape)>) -> Result<()> {
+        Ok(())
+    }
+
     /// Fills in the defaults that depend on the data or on other keys.
     fn complete(&mut self, input: Shape, images: usize);
 
@@ -102,6 +108,7 @@ kinds! {
     "rbm" => rbm::Rbm,
     "patch-rbm" => patch_rbm::PatchRbm,
     "cfa" => cfa::Cfa,
+    "pixels" => pixels::Pixels,
 }
 
 /// From a model's JSON. Serde's tagged enums would take a number with an exponent for a map, since a
@@ -123,9 +130,12 @@ impl Settings {
             let values = output.pixels() as u64 * u64::from(output.channels);
             Error::check_limit("outputs", values, MAX_VALUES.into()).map(|()| output)
         });
-        checked.map_err(|error| {
-            Error::Recipe(format!("layer {} ({}): {error}", index + 1, self.name()))
-        })
+        checked.map_err(|error| self.blame(index, error))
+    }
+
+    /// An error in the keys of the layer at `index`.
+    pub(crate) fn blame(&self, index: usize, error: Error) -> Error {
+        Error::Recipe(format!("layer {} ({}): {error}", index + 1, self.name()))
     }
 }
 

@@ -8,6 +8,7 @@ use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, MAX_WEIGHTS, require, require_positive, sliding};
+use crate::boltzmann::Machine;
 use crate::data::{Images, Source};
 use crate::math::random::Key;
 use crate::model::Layer;
@@ -15,8 +16,8 @@ use crate::network::{Average, Conv, Curve, Patches, Stage};
 use crate::recipe::Size;
 use crate::tensors::Tensors;
 use crate::train::Session;
-use crate::train::cd::{self, Examples, Schedule, Visible};
-use crate::train::whitening::{self, Whitening};
+use crate::train::cd::{self, Examples, Learner, Schedule, Visible};
+use crate::train::whitening::{self, Components, Whitening};
 use crate::{Error, Result, math};
 
 /// The patches from which the contrast and the covariance are taken.
@@ -45,13 +46,29 @@ pub struct PatchRbm {
     pub average: Option<Size>,
     pub average_stride: Option<u32>,
     pub sigma: f32,
+    pub learn_sigma: bool,
+    pub start: Start,
     pub patches: u32,
     pub batch: u32,
     pub epochs: u32,
+    pub steps: u32,
+    pub persistent: bool,
+    pub centering: bool,
     pub learning_rate: f32,
+    pub half_life: Option<f32>,
     pub momentum: f32,
     pub weight_decay: f32,
     pub sparsity: f32,
+}
+
+/// Where the filters start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Start {
+    /// Small and random.
+    Random,
+    /// As whitened patches of the data, at unit length.
+    Patches,
 }
 
 /// What follows the max-pool.
@@ -82,10 +99,16 @@ impl Default for PatchRbm {
             average: None,
             average_stride: None,
             sigma: 0.45,
+            learn_sigma: false,
+            start: Start::Random,
             patches: 200_000,
             batch: 128,
             epochs: 10,
+            steps: 1,
+            persistent: false,
+            centering: false,
             learning_rate: 0.003,
+            half_life: None,
             momentum: 0.9,
             weight_decay: 0.0,
             sparsity: 0.02,
@@ -133,7 +156,7 @@ impl PatchRbm {
         Some(settings)
     }
 
-    fn window(&self, input: Shape) -> Window {
+    pub(crate) fn window(&self, input: Shape) -> Window {
         let (height, width) = self.size.on(input);
         Window { height, width, stride: self.stride }
     }
@@ -158,7 +181,7 @@ impl PatchRbm {
         sliding::average(size, self.average_stride.unwrap_or(1), pooled)
     }
 
-    fn schedule(&self) -> Schedule {
+    pub(crate) fn schedule(&self) -> Schedule {
         Schedule {
             visible: Visible::Gaussian,
             hidden: self.filters as usize,
@@ -169,6 +192,11 @@ impl PatchRbm {
             weight_decay: self.weight_decay,
             sparsity: self.sparsity,
             sigma: self.sigma,
+            learns_sigma: self.learn_sigma,
+            steps: self.steps,
+            persistent: self.persistent,
+            centering: self.centering,
+            half_life: self.half_life,
         }
     }
 
@@ -201,7 +229,6 @@ impl Kind for PatchRbm {
         require("brightness", self.brightness, 0.0..=1.0, "from 0 to 1")?;
         require_positive("contrast_floor", self.contrast_floor)?;
         require_positive("whiten_floor", self.whiten_floor)?;
-        require_positive("sigma", self.sigma)?;
         self.schedule().check()?;
         let pooled = self.pooled(input)?;
         let depth = self.window(input).patch(input).values() as u64;
@@ -226,22 +253,30 @@ impl Kind for PatchRbm {
                 session.tensors().set("contrast_floor", arr0(floor));
                 sampler.patches = patches.normalized(floor, self.brightness);
             }
-            Whitening::zca(|| sampler.statistics(), self.whiten_floor).store(session.tensors());
+            let components = Components { floor: Some(self.whiten_floor), deleted: 0 };
+            let rows = |part: &Range<usize>| sampler.rows(part.clone());
+            Whitening::store(&statistics_parts(), rows, components, session.tensors());
         }
         sampler.patches = self.patches(session.tensors(), inputs.shape)?;
         sampler.whitening = Whitening::load(session.tensors(), sampler.patches.depth())?;
-        cd::train(&self.schedule(), &mut sampler, session)
+        let mean = sampler.whitening.mean.clone();
+        if !session.tensors().has("weights") {
+            let mut start = self.schedule().random_start(&mean, session.key().named("start"));
+            if self.start == Start::Patches {
+                start.set("weights", unit_rows(sampler.rows(0..self.filters as usize)));
+            }
+            session.tensors().append("", start);
+        }
+        cd::train(&[Learner::sole(self.schedule(), mean)], &mut sampler, session)
     }
 
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
         let patches = self.patches(&layer.tensors, input)?;
         let (mut weights, mut bias) =
-            cd::encoder(&self.schedule(), &layer.tensors, patches.depth())?;
+            Machine::encoder(&self.schedule(), &layer.tensors, patches.depth())?;
         if self.activation != Activation::Logistic {
             // Whitened patches have unit variance, so at unit length one threshold suits all filters.
-            for mut filter in weights.rows_mut() {
-                filter /= filter.dot(&filter).sqrt().max(1e-20);
-            }
+            weights = unit_rows(weights);
             bias = Array1::from_elem(bias.len(), -self.threshold);
         }
         let affine = Whitening::load(&layer.tensors, patches.depth())?.fold(weights, bias);
@@ -261,6 +296,17 @@ impl Kind for PatchRbm {
     }
 }
 
+fn unit_rows(mut rows: Array2<f32>) -> Array2<f32> {
+    for mut row in rows.rows_mut() {
+        row /= row.dot(&row).sqrt().max(1e-20);
+    }
+    rows
+}
+
+fn statistics_parts() -> Vec<Range<usize>> {
+    math::split(STATISTICS_PATCHES, 1000)
+}
+
 /// Patches from random places, new ones in each epoch.
 struct Sampler<'a> {
     inputs: &'a Images,
@@ -271,13 +317,11 @@ struct Sampler<'a> {
 }
 
 impl Sampler<'_> {
-    fn statistics(&self) -> impl Iterator<Item = Array2<f32>> {
-        (0..STATISTICS_PATCHES).step_by(1000).map(|first| self.rows(first..first + 1000))
-    }
-
     /// `share` of the raw patches' mean variance, so that dim data is treated as bright data is.
     fn contrast_floor(&self, share: f32) -> f32 {
-        let variances = self.statistics().map(|rows| rows.var_axis(ndarray::Axis(1), 0.0).sum());
+        let variances = statistics_parts()
+            .into_iter()
+            .map(|part| self.rows(part).var_axis(ndarray::Axis(1), 0.0).sum());
         share * variances.sum::<f32>() / STATISTICS_PATCHES as f32
     }
 }
@@ -285,10 +329,6 @@ impl Sampler<'_> {
 impl Examples for Sampler<'_> {
     fn dim(&self) -> (usize, usize) {
         (self.count, self.patches.depth())
-    }
-
-    fn centre(&self) -> &Array1<f32> {
-        &self.whitening.mean
     }
 
     fn start_epoch(&mut self, key: Key) {

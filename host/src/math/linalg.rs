@@ -32,11 +32,21 @@ pub fn multiply(
 /// `a · b` on all threads.
 pub fn par_product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
     let mut result = Array2::zeros((a.nrows(), b.ncols()));
+    par_multiply(result.view_mut(), Accum::Replace, a, b);
+    result
+}
+
+/// As [`multiply`], on all threads.
+pub fn par_multiply(
+    mut result: ArrayViewMut2<f32>,
+    mode: Accum,
+    a: ArrayView2<f32>,
+    b: ArrayView2<f32>,
+) {
     let results = result.axis_chunks_iter_mut(Axis(0), TASK_ROWS).into_par_iter();
     results.zip(a.axis_chunks_iter(Axis(0), TASK_ROWS)).for_each(|(result, a)| {
-        multiply(result, Accum::Replace, a.as_standard_layout().view(), b);
+        multiply(result, mode, a.as_standard_layout().view(), b);
     });
-    result
 }
 
 /// A finite symmetric matrix's eigenvalues, largest first, and its eigenvectors as rows.

@@ -27,6 +27,11 @@ impl Key {
         purpose.bytes().fold(self, |key, byte| key.at(usize::MAX - usize::from(byte)))
     }
 
+    /// 32 random bits.
+    pub fn word(self) -> u32 {
+        self.0 as u32
+    }
+
     pub fn stream(self) -> Xoshiro256PlusPlus {
         Xoshiro256PlusPlus::seed_from_u64(self.0)
     }

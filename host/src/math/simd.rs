@@ -142,6 +142,12 @@ pub fn logistic(x: f32) -> f32 {
     1.0 / (1.0 + exp((-x).min(29.0)))
 }
 
+/// `ln(1 + e^x)`, to an absolute error of 2e-7 beyond that of rounding the result.
+#[inline(always)]
+pub fn softplus(x: f32) -> f32 {
+    x.max(0.0) + ln(1.0 + exp(-x.abs()))
+}
+
 /// The sum of `term` over pairs of values, in an order that is fixed and vectorizes.
 #[inline(always)]
 pub fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
-use super::{Affine, Conv, Curve, Network, Stage, run};
+use super::{Affine, Conv, Curve, Dense, Network, Stage, run};
 use crate::data::Images;
 use crate::math::{self, flat, simd};
 
@@ -78,7 +78,7 @@ impl Stage {
             Self::Conv(conv) if conv.patches.contrast.is_none() && conv.coding.is_none() => {
                 Some(&mut conv.affine)
             }
-            Self::Dense(dense) | Self::Linear(dense) => Some(&mut dense.affine),
+            Self::Dense(Dense { affine, .. }) | Self::Linear(affine) => Some(affine),
             _ => None,
         }
     }

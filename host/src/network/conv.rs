@@ -95,11 +95,11 @@ impl Conv {
             weights -= &(&sums / weights.ncols() as f32).insert_axis(Axis(1));
         }
         let vectors = weights.nrows().div_ceil(S::F32_LANES);
-        let mut taps = vec![pulp::bytemuck::Zeroable::zeroed(); vectors * (weights.ncols() + 1)];
+        let mut taps = vec![bytemuck::Zeroable::zeroed(); vectors * (weights.ncols() + 1)];
         for (tap, weights) in
             taps.chunks_exact_mut(vectors).zip(weights.columns().into_iter().chain([sums.view()]))
         {
-            let tap: &mut [f32] = pulp::bytemuck::cast_slice_mut(tap);
+            let tap: &mut [f32] = bytemuck::cast_slice_mut(tap);
             tap.iter_mut().zip(weights).for_each(|(to, from)| *to = *from);
         }
         taps
@@ -184,8 +184,8 @@ impl<S: Simd> Extremes<S> {
 
     #[inline(always)]
     fn write(&self, lane: usize, high_bias: &[f32], low_bias: &[f32], peaks: &mut [f32]) {
-        let highs: &[f32] = pulp::bytemuck::cast_slice(&self.highs[lane * self.vectors..]);
-        let lows: &[f32] = pulp::bytemuck::cast_slice(&self.lows[lane * self.vectors..]);
+        let highs: &[f32] = bytemuck::cast_slice(&self.highs[lane * self.vectors..]);
+        let lows: &[f32] = bytemuck::cast_slice(&self.lows[lane * self.vectors..]);
         let highs = highs.iter().zip(high_bias).map(|(high, bias)| high + bias);
         if peaks.len() == high_bias.len() {
             for (peak, high) in peaks.iter_mut().zip(highs) {

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, s};
 use rayon::prelude::*;
 
-use crate::math::fixed::{self, Fixed, Scale};
+use crate::math::fixed::{self, Halves, Left, Right};
 use crate::math::{flat, flat_mut, simd};
 
 /// The points in a panel, and the features in one of its blocks. A block fits the first-level cache.
@@ -25,12 +25,12 @@ pub struct Metric {
 /// Points that are laid out for measuring distances to.
 pub struct Points {
     metric: Metric,
-    panels: Vec<Blocks>,
+    panels: Vec<Blocks<Right<Halves>>>,
 }
 
 /// Some points, [`DEPTH`] features to a block, and their squared lengths.
-struct Blocks {
-    blocks: Vec<Fixed>,
+struct Blocks<Factor> {
+    blocks: Vec<Factor>,
     squares: Vec<f32>,
 }
 
@@ -45,17 +45,13 @@ impl Metric {
     /// Lays out these rows of `bytes`, on all threads.
     pub fn points(&self, bytes: ArrayView2<u8>, rows: &[usize]) -> Points {
         let panel = |rows| {
-            let mut panel = self.blocks(bytes, rows);
-            panel.blocks.iter_mut().for_each(|block| {
-                let by_rows = std::mem::take(block);
-                block.transpose(&by_rows, PANEL);
-            });
-            panel
+            let Blocks { blocks, squares } = self.blocks(bytes, rows);
+            Blocks { blocks: blocks.iter().map(|block| block.transposed(PANEL)).collect(), squares }
         };
         Points { metric: self.clone(), panels: rows.par_chunks(PANEL).map(panel).collect() }
     }
 
-    fn blocks(&self, bytes: ArrayView2<u8>, rows: &[usize]) -> Blocks {
+    fn blocks(&self, bytes: ArrayView2<u8>, rows: &[usize]) -> Blocks<Left<Halves>> {
         let mut squares = vec![0.0; rows.len()];
         let block = |first| {
             let mut values = Array2::zeros((rows.len().next_multiple_of(fixed::ROWS), DEPTH));
@@ -65,9 +61,7 @@ impl Metric {
                 self.place(values, &flat(&bytes.row(row))[first..], first);
                 *square += simd::sum_pairs(values, values, |a, b| a * b);
             }
-            let mut block = Fixed::default();
-            block.pair_columns(flat(&values), DEPTH, Scale::new(LEVELS, DEPTH));
-            block
+            Left::new(flat(&values), DEPTH)
         };
         Blocks { blocks: (0..self.gain.len()).step_by(DEPTH).map(block).collect(), squares }
     }
@@ -95,7 +89,7 @@ impl Points {
         for (first, panel) in (0..result.ncols()).step_by(PANEL).zip(&self.panels) {
             products.fill(0.0);
             for (a, b) in ours.blocks.iter().zip(&panel.blocks) {
-                fixed::add_product(&mut products, a, b);
+                fixed::add_product(&mut products, a, b, &[]);
             }
             for (row, (products, own)) in products.chunks(PANEL).zip(&ours.squares).enumerate() {
                 let mut distances = result.slice_mut(s![row, first..]);

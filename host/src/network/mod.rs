@@ -12,6 +12,7 @@ mod distances;
 mod normalize;
 mod patches;
 mod svm;
+mod windows;
 
 pub use average::Average;
 pub use coding::Coding;
@@ -23,10 +24,14 @@ pub use normalize::Normalize;
 pub use patches::{Contrast, Patches};
 use retinula_kernel::Shape;
 pub use svm::Svm;
+pub use windows::Windows;
 
+use crate::Result;
 use crate::data::Input;
+use crate::math::flat_mut;
 use crate::math::linalg::product;
 use crate::math::simd::{self, logistic};
+use crate::tensors::Tensors;
 
 /// A chain of stages.
 #[derive(Clone)]
@@ -42,7 +47,7 @@ pub struct Network {
 /// One step of a network.
 #[derive(Clone)]
 pub enum Stage {
-    /// Hidden units that see the whole input.
+    /// Units that see the whole input, or each a window of it.
     Dense(Dense),
     /// Filters at every position, max-pooled.
     Conv(Conv),
@@ -55,7 +60,7 @@ pub enum Stage {
     /// Regions of a map, set aside as features.
     Collect(Collect),
     /// The logits of the classes.
-    Linear(Dense),
+    Linear(Affine),
     /// The logits of the classes, from support vectors.
     Svm(Svm),
 }
@@ -67,6 +72,29 @@ pub struct Dense {
     pub input: Shape,
     /// The map.
     pub affine: Affine,
+    /// The activation function.
+    pub curve: Curve,
+    /// If set, the weights outside them are zero, and the chip leaves those out.
+    pub windows: Option<Windows>,
+    /// Set if the layer is an RBM that a chip can run both ways.
+    pub visible: Option<VisibleUnits>,
+}
+
+/// An RBM's visible units, on the scale of the layer's input. Their inputs are `bias` plus the
+/// transposed weights times the hidden states, and for Gaussian units that product times `variance`.
+#[derive(Clone)]
+pub struct VisibleUnits {
+    /// One value an input.
+    pub bias: Array1<f32>,
+    /// One value an input, if they are Gaussian.
+    pub variance: Option<Array1<f32>>,
+}
+
+impl Dense {
+    /// Units that all see the whole input.
+    pub fn new(input: Shape, affine: Affine, curve: Curve) -> Self {
+        Self { input, affine, curve, windows: None, visible: None }
+    }
 }
 
 /// `weights · (x - centre) + bias`. With the centre at a typical input, rounding the weights adds no
@@ -155,8 +183,8 @@ impl Stage {
     /// The shape of what the next stage takes.
     pub fn output(&self) -> Shape {
         match self {
-            Self::Dense(dense) | Self::Linear(dense) => {
-                Shape::new(1, 1, dense.affine.bias.len() as u32)
+            Self::Dense(Dense { affine, .. }) | Self::Linear(affine) => {
+                Shape::new(1, 1, affine.bias.len() as u32)
             }
             Self::Conv(conv) => conv.output,
             Self::Average(average) => average.output,
@@ -172,7 +200,14 @@ impl Stage {
     /// Each row is an image. `collected` has the features that earlier stages have set aside.
     fn forward(&self, rows: Array2<f32>, collected: &mut Vec<Array2<f32>>) -> Array2<f32> {
         match self {
-            Self::Dense(dense) => dense.affine.apply(rows).mapv_into(logistic),
+            Self::Dense(dense) => {
+                let mut units = dense.affine.apply(rows);
+                let gains = vec![1.0; units.ncols()];
+                flat_mut(&mut units)
+                    .chunks_exact_mut(gains.len())
+                    .for_each(|row| dense.curve.apply(row, &gains));
+                units
+            }
             Self::Conv(conv) => conv.forward(rows.view()),
             Self::Average(average) => average.forward(rows.view()),
             Self::Normalize(normalize) => normalize.forward(rows.view()),
@@ -191,14 +226,33 @@ impl Stage {
                 let joined = ndarray::concatenate(Axis(1), &parts).expect("a row an image");
                 joined.as_standard_layout().into_owned()
             }
-            Self::Linear(dense) => dense.affine.apply(rows),
+            Self::Linear(affine) => affine.apply(rows),
             Self::Svm(svm) => svm.forward(rows.view()),
         }
     }
 }
 
 impl Affine {
-    fn apply(&self, rows: Array2<f32>) -> Array2<f32> {
+    /// Reads the tensors whose names start with `prefix`.
+    pub(crate) fn load(
+        tensors: &Tensors,
+        prefix: &str,
+        (outputs, inputs): (usize, usize),
+    ) -> Result<Self> {
+        Ok(Self {
+            weights: tensors.get(&format!("{prefix}weights"), (outputs, inputs))?.to_owned(),
+            centre: tensors.get(&format!("{prefix}centre"), inputs)?.to_owned(),
+            bias: tensors.get(&format!("{prefix}bias"), outputs)?.to_owned(),
+        })
+    }
+
+    pub(crate) fn store(self, tensors: &mut Tensors, prefix: &str) {
+        tensors.set(&format!("{prefix}weights"), self.weights);
+        tensors.set(&format!("{prefix}centre"), self.centre);
+        tensors.set(&format!("{prefix}bias"), self.bias);
+    }
+
+    pub(crate) fn apply(&self, rows: Array2<f32>) -> Array2<f32> {
         product((rows - &self.centre).view(), self.weights.t()) + &self.bias
     }
 

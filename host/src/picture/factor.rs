@@ -3,50 +3,42 @@
 
 use std::fmt::Write;
 use std::iter::repeat;
-use std::path::{Path, PathBuf};
 
 use image::{Rgb, RgbImage};
 use ndarray::{Array1, Array3, ArrayView3, Axis, s};
 use retinula_kernel::{Shape, Window};
 
-use super::{MOST_FILTERS, save, sheet, tile, wide_sheet};
+use super::{Album, MOST_FILTERS, MOST_IMAGES, cube, sheet, tile, wide_sheet};
 use crate::data::Images;
 use crate::factor::Dictionary;
 use crate::factor::group::{deinterleave, residuals};
 use crate::layers::Settings;
 use crate::layers::cfa::{Activation, Learner};
 use crate::model::{Layer, Model};
-use crate::{Error, Result, files, train};
+use crate::{Result, train};
 
-/// The most images whose reconstructions are shown.
-pub const MOST_IMAGES: usize = 8;
 /// The pixels a side of one switch in the usage matrix.
 const SWITCH_SIDE: usize = 4;
 
-/// Saves pictures of the model's lowest `cfa` layers in `folder`, and gives their paths. With
-/// `images`, they include the first one's weights and the first few's reconstructions.
-pub fn save_layers(model: &Model, images: Option<&Images>, folder: &Path) -> Result<Vec<PathBuf>> {
+/// Adds the pictures of the model's lowest `cfa` layers. With `images`, they include the first one's
+/// weights and the first few's reconstructions.
+pub(super) fn add_layers(model: &Model, images: Option<&Images>, album: &mut Album) -> Result<()> {
     let levels = levels(model)?;
-    let mut paths = Vec::new();
-    let mut path = |layer: usize, name: &str| {
-        paths.push(folder.join(format!("layer{}-{name}", layer + 1)));
-        paths[paths.len() - 1].clone()
-    };
     for (index, level) in levels.iter().enumerate() {
         let filters = (0..level.dictionary.len().min(MOST_FILTERS)).map(|filter| {
             tile(project(&levels[..index], level.dictionary.cube(filter).to_owned()).view())
         });
-        save(&wide_sheet(&Vec::from_iter(filters)), &path(index, "filters.png"))?;
-        save(&level.usage()?, &path(index, "usage.png"))?;
+        album.add(index, "filters", &wide_sheet(&Vec::from_iter(filters)))?;
+        album.add(index, "usage", &level.usage()?)?;
         if let Some(counts) = level.layer.tensors.0.get("counts") {
             let chart = histogram(&Vec::from_iter(counts.iter().copied()));
-            files::write(&path(index, "counts.svg"), chart.as_bytes())?;
+            album.add_chart(index, "counts", &chart)?;
         }
         let Some(images) = images else { continue };
         let shown = images.select(&Vec::from_iter(0..images.len().min(MOST_IMAGES)));
         let (weights, reconstructions) =
             level.explain(&train::outputs(&model.layers[..index], &shown)?)?;
-        save(&weights, &path(index, "weights.png"))?;
+        album.add(index, "weights", &weights)?;
         let prepared = levels[0].learner.preparation.apply(&shown);
         let originals =
             prepared.outer_iter().map(|row| tile(cube(row.to_vec(), shown.shape).view()));
@@ -54,9 +46,9 @@ pub fn save_layers(model: &Model, images: Option<&Images>, folder: &Path) -> Res
             .into_iter()
             .map(|map| tile(fit(project(&levels[..index], map), shown.shape).view()));
         let tiles = Vec::from_iter(originals.chain(rebuilt));
-        save(&sheet(&tiles, shown.len() as u32), &path(index, "reconstructions.png"))?;
+        album.add(index, "reconstructions", &sheet(&tiles, shown.len() as u32))?;
     }
-    Ok(paths)
+    Ok(())
 }
 
 struct Level<'a> {
@@ -79,11 +71,6 @@ fn levels(model: &Model) -> Result<Vec<Level<'_>>> {
         let single = Window { height: 1, width: 1, stride: 1 };
         let average = settings.average(blocks)?.map_or(single, |average| average.window);
         levels.push(Level { layer, learner, dictionary, average });
-    }
-    if levels.is_empty() {
-        return Err(Error::Setting(
-            "these pictures need a model that starts with a `cfa` layer".into(),
-        ));
     }
     Ok(levels)
 }
@@ -156,11 +143,6 @@ impl Level<'_> {
         let reconstructions = rows.outer_iter().map(|row| cube(row.to_vec(), geometry.input));
         Ok((wide_sheet(&Vec::from_iter(tiles)), reconstructions.collect()))
     }
-}
-
-fn cube(values: Vec<f32>, shape: Shape) -> Array3<f32> {
-    let sides = [shape.height, shape.width, shape.channels].map(|side| side as usize);
-    Array3::from_shape_vec(sides, values).expect("a whole map")
 }
 
 /// Cuts or extends a map to a shape, from its top left corner.

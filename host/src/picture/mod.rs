@@ -1,24 +1,74 @@
 //! Pictures of what a model has learned.
 
-pub mod factor;
+mod factor;
+pub mod rbm;
 
 use std::io::Cursor;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use image::{ImageFormat, Rgb, RgbImage};
-use ndarray::ArrayView3;
+use ndarray::{Array3, ArrayView3};
+use retinula_kernel::Shape;
 
+use crate::data::Images;
+use crate::layers::Settings;
+use crate::model::Model;
 use crate::network::{Network, Stage};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, math};
 
+/// The most images that [`save_layers`] shows.
+pub const MOST_IMAGES: usize = 8;
 /// The most filters in one picture.
 const MOST_FILTERS: usize = 400;
+/// The most values in all images of a sheet.
+const MOST_VALUES: u64 = 1 << 28;
 /// The least side of one filter's tile, in pixels.
 const TILE_SIDE: usize = 56;
 const GAP: u32 = 4;
 
+/// Saves pictures of the model's lowest layers in `folder`, and gives their paths.
+pub fn save_layers(model: &Model, images: Option<&Images>, folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut album = Album { folder, paths: Vec::new() };
+    match model.layers[0].settings {
+        Settings::Cfa(_) => factor::add_layers(model, images, &mut album)?,
+        _ => rbm::add_layers(model, images, &mut album)?,
+    }
+    Ok(album.paths)
+}
+
 /// Saves the first layer's filters as a PNG, with whitening folded in: as they meet the pixels.
 pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
+    save(&filter_sheet(network)?, path)
+}
+
+/// Fails if this many images are too large for one sheet.
+pub fn check_sheet(count: usize, shape: Shape) -> Result<()> {
+    Error::check_limit("values in the sheet", count as u64 * shape.values() as u64, MOST_VALUES)
+}
+
+/// A folder of pictures that are named by their layer.
+struct Album<'a> {
+    folder: &'a Path,
+    paths: Vec<PathBuf>,
+}
+
+impl Album<'_> {
+    fn add(&mut self, layer: usize, name: &str, picture: &RgbImage) -> Result<()> {
+        save(picture, self.path(layer, name, "png"))
+    }
+
+    fn add_chart(&mut self, layer: usize, name: &str, svg: &str) -> Result<()> {
+        files::write(self.path(layer, name, "svg"), svg.as_bytes())
+    }
+
+    fn path(&mut self, layer: usize, name: &str, extension: &str) -> &Path {
+        self.paths.push(self.folder.join(format!("layer{}-{name}.{extension}", layer + 1)));
+        &self.paths[self.paths.len() - 1]
+    }
+}
+
+/// Up to [`MOST_FILTERS`] of the first layer's filters, spread evenly over all.
+fn filter_sheet(network: &Network) -> Result<RgbImage> {
     let first = network.stages.iter().find_map(|(_, stage)| match stage {
         Stage::Conv(conv) => {
             Some((&conv.affine.weights, conv.patches.window.patch(conv.patches.input)))
@@ -27,10 +77,14 @@ pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
         _ => None,
     });
     let (weights, shape) = first.ok_or(Error::Setting("the model has no filters".into()))?;
+    let filters = math::spread(weights.nrows(), MOST_FILTERS).into_iter();
+    let tiles = filters.map(|filter| tile(cube(weights.row(filter).to_vec(), shape).view()));
+    Ok(wide_sheet(&Vec::from_iter(tiles)))
+}
+
+fn cube(values: Vec<f32>, shape: Shape) -> Array3<f32> {
     let sides = [shape.height, shape.width, shape.channels].map(|side| side as usize);
-    let filters = weights.outer_iter().take(MOST_FILTERS);
-    let tiles = filters.map(|filter| tile(filter.to_shape(sides).expect("a whole filter").view()));
-    save(&wide_sheet(&Vec::from_iter(tiles)), path)
+    Array3::from_shape_vec(sides, values).expect("a whole map")
 }
 
 fn save(picture: &RgbImage, path: &Path) -> Result<()> {

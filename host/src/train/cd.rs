@@ -6,19 +6,22 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, arr0};
 use serde::{Deserialize, Serialize};
 
-use super::parameters::{Parameters, VELOCITY};
 use super::rbm::Rbm;
 use super::{Session, whitening};
 use crate::layers::{require, require_positive};
 use crate::math::random::Key;
+use crate::math::{self, draws, flat, flat_mut, simd};
+use crate::network::Windows;
 use crate::progress::Bar;
 use crate::tensors::Tensors;
-use crate::{Error, Result, math};
+use crate::{Error, Result};
 
 /// About how many values of examples are prepared at a time, on all threads.
 const PREPARED_VALUES: usize = 1 << 17;
 /// Over fewer values than this, an epoch's error swings widely by chance.
 const STEADY_VALUES: usize = 20_000;
+/// With centering, the hidden units' centres move after this many updates, and after each epoch.
+const RECENTRING: usize = 64;
 
 /// The kind of an RBM's visible units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,18 +29,28 @@ const STEADY_VALUES: usize = 20_000;
 pub enum Visible {
     /// On or off. A pixel's brightness is the probability that its unit is on.
     Binary,
-    /// Real, with Gaussian noise of a fixed σ.
+    /// Real, with Gaussian noise.
     Gaussian,
 }
 
 /// An RBM's size and how it learns.
+#[derive(Clone)]
 pub struct Schedule {
     pub visible: Visible,
     pub hidden: usize,
+    /// The noise of Gaussian units, or where it starts if it is learned. 1 for binary units.
     pub sigma: f32,
+    pub learns_sigma: bool,
     pub batch: usize,
     pub epochs: u32,
+    /// Gibbs steps an update.
+    pub steps: u32,
+    pub persistent: bool,
+    /// Whether the hidden units are centred, as the visible ones always are.
+    pub centering: bool,
     pub learning_rate: f32,
+    /// The epochs over which the rate halves.
+    pub half_life: Option<f32>,
     pub momentum: f32,
     pub weight_decay: f32,
     /// The mean activity that hidden units are pulled toward, or 0.
@@ -46,22 +59,59 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn check(&self) -> Result<()> {
-        require("batch", self.batch, 1..=1 << 16, "from 1 to 65536")?;
+        require("batch", self.batch, 1..=1 << 15, "from 1 to 32768")?;
         require("epochs", self.epochs, 0..=1_000_000, "at most 1000000")?;
+        require("steps", self.steps, 1..=10_000, "from 1 to 10000")?;
+        require_positive("sigma", self.sigma)?;
         require_positive("learning_rate", self.learning_rate)?;
+        require_positive("half_life", self.half_life.unwrap_or(1.0))?;
         require("momentum", self.momentum, 0.0..1.0, "at least 0 and under 1")?;
         require("weight_decay", self.weight_decay, 0.0..1.0, "at least 0 and under 1")?;
         require("sparsity", self.sparsity, 0.0..1.0, "at least 0 and under 1")
     }
+
+    fn rate(&self, epoch: u32) -> f32 {
+        self.learning_rate * self.half_life.map_or(1.0, |life| (-(epoch as f32) / life).exp2())
+    }
+
+    /// The biases with which visible units of this mean, and no weights, match the data.
+    pub fn resting_bias(&self, mean: &Array1<f32>) -> Array1<f32> {
+        mean.mapv(
+            |p| if self.visible == Visible::Binary { logit(p.clamp(0.001, 0.999)) } else { 0.0 },
+        )
+    }
+
+    /// Small random weights, for visible units of this mean.
+    pub fn random_start(&self, mean: &Array1<f32>, key: Key) -> Tensors {
+        let deviation = (0.5 / (self.hidden as f32).sqrt()).min(0.01);
+        let mut tensors = Tensors::default();
+        tensors.set("weights", random_weights(self.hidden, mean.len(), deviation, key));
+        tensors.set("visible_bias", self.resting_bias(mean));
+        let bias = if self.sparsity > 0.0 { logit(self.sparsity) } else { 0.0 };
+        tensors.set("hidden_bias", Array1::from_elem(self.hidden, bias));
+        tensors
+    }
 }
 
-/// What an RBM learns from.
+fn logit(p: f32) -> f32 {
+    (p / (1.0 - p)).ln()
+}
+
+/// Normal weights, with one row a unit.
+pub fn random_weights(units: usize, inputs: usize, deviation: f32, key: Key) -> Array2<f32> {
+    let mut weights = Array2::zeros((units, inputs));
+    weights.outer_iter_mut().into_par_iter().enumerate().for_each(|(unit, mut row)| {
+        let mut draws = vec![0.0; inputs.next_multiple_of(2)];
+        draws::normals(&mut key.at(unit).stream(), &mut draws);
+        simd::update(flat_mut(&mut row), &draws, |weight, draw| *weight = deviation * draw);
+    });
+    weights
+}
+
+/// What RBMs learn from.
 pub trait Examples: Sync {
     /// The number of examples in an epoch, and of values in each.
     fn dim(&self) -> (usize, usize);
-
-    /// What has been taken off each value.
-    fn centre(&self) -> &Array1<f32>;
 
     fn start_epoch(&mut self, key: Key);
 
@@ -69,52 +119,88 @@ pub trait Examples: Sync {
     fn rows(&self, range: Range<usize>) -> Array2<f32>;
 }
 
-/// The weights and biases that give the hidden units' inputs from visible values.
-pub fn encoder(
-    schedule: &Schedule,
-    tensors: &Tensors,
-    visible: usize,
-) -> Result<(Array2<f32>, Array1<f32>)> {
-    let weights = &tensors.get("weights", (schedule.hidden, visible))? / schedule.sigma;
-    Ok((weights, tensors.get("hidden_bias", schedule.hidden)?.to_owned()))
+/// One of the RBMs that learn side by side from the same examples. Most layers have only one.
+pub struct Learner<'a> {
+    /// What the names of its tensors start with.
+    pub prefix: String,
+    /// They differ at most in their sizes and rates.
+    pub schedule: Schedule,
+    /// What has been taken off each of its values.
+    pub centre: Array1<f32>,
+    /// Gives its values, unless it sees the examples whole.
+    pub view: Option<View<'a>>,
+    pub windows: Option<&'a Windows>,
 }
 
-/// Trains the session's layer up to the schedule's last epoch.
+/// A function from examples to a learner's values, both as rows.
+pub type View<'a> = Box<dyn Fn(&Array2<f32>) -> Array2<f32> + Sync + 'a>;
+
+impl Learner<'_> {
+    /// The only RBM of a layer.
+    pub fn sole(schedule: Schedule, centre: Array1<f32>) -> Self {
+        Self { prefix: String::new(), schedule, centre, view: None, windows: None }
+    }
+
+    fn take(&self, tensors: &mut Tensors) -> Result<Rbm<'_>> {
+        let mut own = tensors.split_off(&self.prefix);
+        let rbm = Rbm::take(&self.schedule, flat(&self.centre), self.windows, &mut own);
+        tensors.append(&self.prefix, own);
+        rbm
+    }
+
+    fn store(&self, rbm: Rbm, tensors: &mut Tensors) {
+        let mut own = Tensors::default();
+        rbm.store(&mut own);
+        tensors.append(&self.prefix, own);
+    }
+
+    fn with_values<T>(&self, rows: &Array2<f32>, work: impl FnOnce(&Array2<f32>) -> T) -> T {
+        work(self.view.as_ref().map(|view| view(rows)).as_ref().unwrap_or(rows))
+    }
+}
+
+/// Trains RBMs, whose start is in the session's tensors, up to their schedule's last epoch.
 pub fn train(
-    schedule: &Schedule,
+    learners: &[Learner],
     examples: &mut impl Examples,
     session: &mut Session,
 ) -> Result<()> {
-    let (count, visible) = examples.dim();
-    let key = session.key();
-    if !session.tensors().has("weights") {
-        initialize(schedule, examples, key.named("start"), session.tensors());
+    let (schedule, key, (count, _)) = (&learners[0].schedule, session.key(), examples.dim());
+    if !session.tensors().has("visible_variance") {
+        session.tensors().set("visible_variance", arr0(variance(examples, key.named("start"))));
     }
-    let mut take = |prefix| Parameters::take(session.tensors(), prefix, schedule.hidden, visible);
-    let mut rbm = Rbm::new(schedule, math::flat(examples.centre()), &take("")?, &take(VELOCITY)?);
-    let store = |rbm: &Rbm, tensors: &mut Tensors| {
-        rbm.now().store(tensors, "");
-        rbm.velocity().store(tensors, VELOCITY);
-    };
     let variance = session.tensors().get("visible_variance", ())?[()];
+    let values = count * learners.iter().map(|learner| learner.centre.len()).sum::<usize>();
     let batches = math::split(count, schedule.batch);
     let epochs = session.errors().len() as u32..schedule.epochs;
     let bar = session.bar(epochs.len() * batches.len());
+    let weights = learners.iter().map(|learner| learner.schedule.hidden * learner.centre.len());
+    session.expect_checkpoints_of(2 * size_of::<f32>() * weights.sum::<usize>());
 
+    let mut rbms = Vec::new();
     for epoch in epochs {
+        let is_new = !session.tensors().has(&format!("{}velocity.weights", learners[0].prefix))
+            && rbms.is_empty();
+        if rbms.is_empty() {
+            rbms = learners
+                .iter()
+                .map(|learner| learner.take(session.tensors()))
+                .collect::<Result<_>>()?;
+        }
         let key = key.at(epoch as usize);
         examples.start_epoch(key.named("examples"));
+        let mut run = Epoch { rbms: &mut rbms, learners, examples, key };
         // Inside the pool, forking is far cheaper than from outside.
-        let squared_error = rayon::scope(|_| run_epoch(&mut rbm, examples, &batches, key, &bar));
-        let error = (squared_error / (count * visible) as f64) as f32 * schedule.sigma.powi(2);
+        let squared_error = rayon::scope(|_| run.learn(&batches, epoch, is_new, &bar));
+        let error = (squared_error / values as f64) as f32;
 
         // A chain that mixes well reconstructs up to twice as badly as the mean does. Training has
         // failed if it does worse than that, or if it ends with its hidden units no longer responding.
-        let slack = if count * visible < STEADY_VALUES { 100.0 } else { 2.5 };
-        let is_bounded = error <= slack * (variance + 0.012) && rbm.is_finite();
-        let is_dead = || rbm.stuck_share(&rbm.batch(&examples.rows(0..count.min(256)))) > 0.9;
+        let is_last = epoch + 1 == schedule.epochs;
+        let slack = if values < STEADY_VALUES { 100.0 } else { 2.5 };
+        let is_bounded = error <= slack * (variance + 0.012) && run.rbms.iter().all(Rbm::is_finite);
         let should_respond = variance > 0.003 && (count >= 100 || error > 0.8 * variance);
-        if !is_bounded || epoch + 1 == schedule.epochs && should_respond && is_dead() {
+        if !is_bounded || is_last && should_respond && run.is_dead() {
             return Err(Error::Diverged {
                 epoch: epoch + 1,
                 learning_rate: schedule.learning_rate,
@@ -122,48 +208,79 @@ pub fn train(
         }
         bar.describe(format!("(epoch {}: error {error:.4})", epoch + 1));
         session.errors().push(error);
-        if epoch + 1 < schedule.epochs {
-            session.checkpoint(|tensors| store(&rbm, tensors))?;
+        // The RBMs move into the checkpoint and back, as a copy would double the memory.
+        let mut store = |tensors: &mut Tensors| {
+            learners
+                .iter()
+                .zip(rbms.drain(..))
+                .for_each(|(learner, rbm)| learner.store(rbm, tensors))
+        };
+        if is_last {
+            store(session.tensors());
+        } else {
+            session.checkpoint_in_place(store)?;
         }
     }
-    store(&rbm, session.tensors());
     Ok(())
 }
 
-/// Gives the summed squared error, and stops early once that is not finite.
-fn run_epoch(
-    rbm: &mut Rbm,
-    examples: &impl Examples,
-    batches: &[Range<usize>],
-    key: Key,
-    bar: &Bar,
-) -> f64 {
-    let at_once = PREPARED_VALUES
-        .div_ceil(batches[0].len() * examples.dim().1)
-        .next_multiple_of(rayon::current_num_threads());
-    let mut squared_error = 0.0f64;
-    for group in batches.chunks(at_once) {
-        let prepared = group.par_iter().map(|range| rbm.batch(&examples.rows(range.clone())));
-        for (batch, range) in prepared.collect::<Vec<_>>().iter().zip(group) {
-            squared_error += rbm.step(batch, key.at(range.start));
-            bar.advance(1);
-        }
-        if !squared_error.is_finite() {
-            break;
-        }
-    }
-    squared_error
+/// The examples' mean variance.
+fn variance(examples: &mut impl Examples, key: Key) -> f32 {
+    examples.start_epoch(key.named("examples"));
+    let parts = math::split(examples.dim().0.min(4096), 256);
+    whitening::moments(&parts, |part| examples.rows(part.clone())).1
 }
 
-fn initialize(schedule: &Schedule, examples: &mut impl Examples, key: Key, tensors: &mut Tensors) {
-    examples.start_epoch(key.named("examples"));
-    let (count, visible) = examples.dim();
-    let count = count.min(4096);
-    let parts = || (0..count).step_by(256).map(|i| examples.rows(i..count.min(i + 256)));
-    let (mean, _) = whitening::mean(parts());
-    let squares: f32 = parts().map(|rows| (rows - &mean).pow2().sum()).sum();
-    tensors.set("visible_variance", arr0(squares / (count * visible) as f32));
+struct Epoch<'a, 'l, E> {
+    rbms: &'a mut [Rbm<'l>],
+    learners: &'a [Learner<'a>],
+    examples: &'a E,
+    key: Key,
+}
 
-    Parameters::random(schedule, examples.centre(), key).store(tensors, "");
-    Parameters::zeros(schedule.hidden, visible).store(tensors, VELOCITY);
+impl<E: Examples> Epoch<'_, '_, E> {
+    /// Gives the summed squared error, and stops early once that is not finite.
+    fn learn(&mut self, batches: &[Range<usize>], epoch: u32, is_new: bool, bar: &Bar) -> f64 {
+        let at_once = PREPARED_VALUES
+            .div_ceil(batches[0].len() * self.examples.dim().1)
+            .next_multiple_of(rayon::current_num_threads());
+        let mut errors = vec![0.0; self.rbms.len()];
+        for group in math::split(batches.len(), at_once) {
+            let prepared =
+                batches[group.clone()].par_iter().map(|range| self.examples.rows(range.clone()));
+            let prepared: Vec<_> = prepared.collect();
+            let parts = (&mut *self.rbms, self.learners, &mut errors).into_par_iter().enumerate();
+            parts.for_each(|(part, (rbm, learner, error))| {
+                let (schedule, key) = (&learner.schedule, self.key.at(part));
+                for (index, rows) in group.clone().zip(&prepared) {
+                    if index == 0 {
+                        rbm.round(key.named("rounding"));
+                    }
+                    *error += learner.with_values(rows, |rows| {
+                        if schedule.centering && is_new && index == 0 {
+                            rbm.recentre(Some((rows, key.named("centring"))));
+                        }
+                        rbm.step(rows, schedule.rate(epoch), key.at(index))
+                    });
+                    if schedule.centering && (batches.len() - 1 - index).is_multiple_of(RECENTRING)
+                    {
+                        rbm.recentre(None);
+                    }
+                }
+            });
+            bar.advance(group.len());
+            if !errors.iter().all(|error: &f64| error.is_finite()) {
+                break;
+            }
+        }
+        errors.iter().sum()
+    }
+
+    fn is_dead(&mut self) -> bool {
+        let rows = self.examples.rows(0..self.examples.dim().0.min(256));
+        let mut parts = self.rbms.iter_mut().zip(self.learners);
+        parts.all(|(rbm, learner)| {
+            learner.with_values(&rows, |rows| rbm.stuck_share(rows, self.key) > 0.9)
+        })
+    }
 }

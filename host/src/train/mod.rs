@@ -1,7 +1,6 @@
 //! Training a recipe's layers in turn, without labels.
 
 pub(crate) mod cd;
-mod parameters;
 mod rbm;
 mod session;
 pub(crate) mod whitening;
@@ -165,7 +164,10 @@ fn complete(recipe: &Recipe, images: &dyn Source) -> Result<Vec<Settings>> {
     }
     let (mut layers, mut shapes) = (recipe.layers.clone(), vec![images.shape()]);
     let mut is_online = true;
-    for (index, settings) in layers.iter_mut().enumerate() {
+    for index in 0..layers.len() {
+        let (settings, lower) = layers[..=index].split_last_mut().expect("a layer");
+        let below = lower.last().map(|below| (below, shapes[index - 1]));
+        settings.kind_mut().follow(below).map_err(|error| settings.blame(index, error))?;
         settings.kind_mut().complete(shapes[index], images.len());
         shapes.push(settings.output(index, shapes[index])?);
         is_online &= settings.kind().streams();

@@ -133,13 +133,25 @@ impl<'a> Session<'a> {
 
     /// Saves a checkpoint if one is due, for which `store` adds the state that the layer holds elsewhere.
     pub(crate) fn checkpoint(&mut self, store: impl FnOnce(&mut Tensors)) -> Result<()> {
+        let mut without_state = None;
+        self.checkpoint_in_place(|tensors| {
+            without_state = Some(tensors.clone());
+            store(tensors);
+        })?;
+        if let Some(tensors) = without_state {
+            *self.tensors() = tensors;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::checkpoint`], but what was stored stays.
+    pub(crate) fn checkpoint_in_place(&mut self, store: impl FnOnce(&mut Tensors)) -> Result<()> {
         if let Some(path) = self.checkpoint
             && Instant::now() >= self.next_save
         {
-            let (start, without_state) = (Instant::now(), self.tensors().clone());
+            let start = Instant::now();
             store(self.tensors());
             self.model.save(path)?;
-            *self.tensors() = without_state;
             self.next_save = Self::after(start.elapsed().as_millis() as u64);
         }
         Ok(())

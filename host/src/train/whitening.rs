@@ -1,10 +1,11 @@
 //! The linear map that an RBM's inputs go through, and its folding into the weights.
 
-use ndarray::{Array1, Array2, Axis, arr0};
+use ndarray::{Array1, Array2, ArrayView2, Axis, arr0, s};
+use rayon::prelude::*;
 
 use crate::Result;
 use crate::math::linalg::{eigen, par_product, product};
-use crate::math::{flat, flat_mut, simd};
+use crate::math::{flat, flat_mut, simd, transposed};
 use crate::network::Affine;
 use crate::tensors::Tensors;
 
@@ -25,40 +26,72 @@ enum Transform {
     Matrix(Array2<f32>),
 }
 
+/// What is done to each principal component.
+#[derive(Clone, Copy)]
+pub struct Components {
+    /// If set, they are whitened, with this share of the mean variance added to each one's.
+    pub floor: Option<f32>,
+    /// How many of the least significant are deleted.
+    pub deleted: usize,
+}
+
+impl Components {
+    /// Whether the map is a matrix, and not just a scale.
+    pub fn are_changed(self) -> bool {
+        self.floor.is_some() || self.deleted > 0
+    }
+}
+
+/// Gives the examples of one part as rows, the same each time.
+pub trait Rows<Part>: Fn(&Part) -> Array2<f32> + Sync {}
+impl<Part, F: Fn(&Part) -> Array2<f32> + Sync> Rows<Part> for F {}
+
 impl Whitening {
     pub fn none(values: usize) -> Self {
         Self { mean: Array1::zeros(values), transform: Transform::Scale(1.0) }
     }
 
-    pub fn centring(parts: impl Iterator<Item = Array2<f32>>) -> Self {
-        Self { mean: mean(parts).0, transform: Transform::Scale(1.0) }
+    /// Stores the map that centres each value.
+    pub fn store_centring<P: Sync>(parts: &[P], rows: impl Rows<P>, tensors: &mut Tensors) {
+        tensors.set("input_mean", moments(parts, rows).0);
+        tensors.set("input_scale", arr0(1.0));
     }
 
-    /// Centres each value, and scales all alike to a mean variance of 1. `parts` gives the same
-    /// examples each time, as rows.
-    pub fn standardizing<I: Iterator<Item = Array2<f32>>>(parts: impl Fn() -> I) -> Self {
-        let (mean, count) = mean(parts());
-        let squares = parts().map(|rows| f64::from((rows - &mean).pow2().sum())).sum::<f64>();
-        let variance = (squares / (count * mean.len()) as f64) as f32;
-        Self { mean, transform: Transform::Scale(variance.max(LEAST_VARIANCE).sqrt().recip()) }
-    }
-
-    /// ZCA (Krizhevsky 2009, appendix A), with `floor` times the mean eigenvalue added to each, and
-    /// scaled to a mean variance of 1.
-    pub fn zca<I: Iterator<Item = Array2<f32>>>(parts: impl Fn() -> I, floor: f32) -> Self {
-        let (mean, count) = mean(parts());
-        let mut covariance = Array2::zeros((mean.len(), mean.len()));
-        for rows in parts() {
-            let rows = rows - &mean;
-            covariance.scaled_add(1.0 / count as f32, &par_product(rows.t(), rows.view()));
+    /// Stores the map that centres each value, changes the components, and scales all alike to a
+    /// mean variance of 1. With a floor that is ZCA (Krizhevsky 2009, appendix A and section 2.4).
+    pub fn store<P: Sync>(
+        parts: &[P],
+        rows: impl Rows<P>,
+        components: Components,
+        tensors: &mut Tensors,
+    ) {
+        let (mean, variance) = moments(parts, &rows);
+        tensors.set("input_mean", mean.clone());
+        let Components { floor, deleted } = components;
+        if !components.are_changed() {
+            return tensors.set("input_scale", arr0(variance.max(LEAST_VARIANCE).sqrt().recip()));
         }
+
+        let covariance = covariance(parts, rows, &mean);
         let (variances, directions) = eigen(covariance.view());
         let variances = variances.mapv(|variance| variance.max(0.0));
-        let floor = (floor * variances.mean().unwrap_or(0.0)).max(LEAST_VARIANCE);
-        let kept = variances.mapv(|variance| variance / (variance + floor)).mean().unwrap_or(0.0);
-        let gains = variances.mapv(|variance| ((variance + floor) * kept.max(0.01)).sqrt().recip());
-        let scaled = &directions * &gains.insert_axis(Axis(1));
-        Self { mean, transform: Transform::Matrix(par_product(directions.t(), scaled.view())) }
+        let mut divisors = match floor {
+            Some(floor) => &variances + (floor * variance).max(LEAST_VARIANCE),
+            None => Array1::from_elem(mean.len(), variance.max(LEAST_VARIANCE)),
+        };
+        divisors.slice_mut(s![mean.len() - deleted..]).fill(f32::INFINITY);
+        let kept = (&variances / &divisors).mean().unwrap_or(0.0).max(0.01);
+        tensors.set("whitening", from_components(&directions, (divisors * kept).sqrt().recip()));
+        tensors.set("covariance", covariance);
+        tensors.set("spectrum", variances);
+    }
+
+    pub fn load(tensors: &Tensors, values: usize) -> Result<Self> {
+        let transform = match tensors.has("whitening") {
+            true => Transform::Matrix(tensors.get("whitening", (values, values))?.to_owned()),
+            false => Transform::Scale(tensors.get("input_scale", ())?[()]),
+        };
+        Ok(Self { mean: tensors.get("input_mean", values)?.to_owned(), transform })
     }
 
     /// Whitens rows that are in row-major order.
@@ -75,6 +108,20 @@ impl Whitening {
         }
     }
 
+    /// The function from whitened rows back to the inputs, less any deleted components.
+    pub fn inverse(&self) -> impl Fn(Array2<f32>) -> Array2<f32> + Sync {
+        let transform = match &self.transform {
+            Transform::Scale(scale) => Transform::Scale(scale.recip()),
+            Transform::Matrix(matrix) => {
+                let (gains, directions) = eigen(matrix.view());
+                let inverse = |gain: f32| if gain > 1e-5 * gains[0] { gain.recip() } else { 0.0 };
+                Transform::Matrix(from_components(&directions, gains.mapv(inverse)))
+            }
+        };
+        let inverse = Self { transform, ..Self::none(self.mean.len()) };
+        move |rows| inverse.apply(rows) + &self.mean
+    }
+
     /// The map that gives, on raw inputs, what `weights` and `bias` give on whitened ones.
     pub fn fold(self, weights: Array2<f32>, bias: Array1<f32>) -> Affine {
         let weights = match self.transform {
@@ -83,27 +130,46 @@ impl Whitening {
         };
         Affine { weights, centre: self.mean, bias }
     }
-
-    pub fn store(self, tensors: &mut Tensors) {
-        tensors.set("input_mean", self.mean);
-        match self.transform {
-            Transform::Scale(scale) => tensors.set("input_scale", arr0(scale)),
-            Transform::Matrix(matrix) => tensors.set("whitening", matrix),
-        }
-    }
-
-    pub fn load(tensors: &Tensors, values: usize) -> Result<Self> {
-        let transform = match tensors.has("whitening") {
-            true => Transform::Matrix(tensors.get("whitening", (values, values))?.to_owned()),
-            false => Transform::Scale(tensors.get("input_scale", ())?[()]),
-        };
-        Ok(Self { mean: tensors.get("input_mean", values)?.to_owned(), transform })
-    }
 }
 
-/// The mean of the rows, and their number.
-pub fn mean(parts: impl Iterator<Item = Array2<f32>>) -> (Array1<f32>, usize) {
-    let sums = parts.map(|rows| (rows.sum_axis(Axis(0)).mapv(f64::from), rows.nrows()));
-    let (sum, count) = sums.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).expect("at least one example");
-    (sum.mapv(|sum| (sum / count as f64) as f32), count)
+/// The symmetric matrix with these eigenvectors, as rows, and these eigenvalues.
+fn from_components(directions: &Array2<f32>, gains: Array1<f32>) -> Array2<f32> {
+    par_product(directions.t(), (directions * &gains.insert_axis(Axis(1))).view())
+}
+
+/// Each value's mean, and the mean of their variances.
+pub fn moments<P: Sync>(parts: &[P], rows: impl Rows<P>) -> (Array1<f32>, f32) {
+    let of_part = |part| {
+        let rows = rows(part);
+        let mean = rows.mean_axis(Axis(0)).expect("at least one example");
+        let squares = rows.outer_iter().map(|row| {
+            f64::from(simd::sum_pairs(flat(&row), flat(&mean), |a, b| (a - b) * (a - b)))
+        });
+        (rows.nrows() as f64, squares.sum::<f64>(), mean.mapv(f64::from))
+    };
+    let parts: Vec<_> = parts.par_iter().map(of_part).collect();
+    let count: f64 = parts.iter().map(|part| part.0).sum();
+    let mut mean = Array1::zeros(parts[0].2.len());
+    parts.iter().for_each(|(rows, _, own)| mean.scaled_add(rows / count, own));
+    let squares =
+        parts.iter().map(|(rows, squares, own)| squares + rows * (own - &mean).pow2().sum());
+    (mean.mapv(|mean| mean as f32), (squares.sum::<f64>() / count / mean.len() as f64) as f32)
+}
+
+/// Summed one part at a time. Each band of rows stops at the diagonal, and the rest is mirrored.
+fn covariance<P>(parts: &[P], rows: impl Rows<P>, mean: &Array1<f32>) -> Array2<f32> {
+    const BAND: usize = 256;
+    let (mut sums, mut count) = (Array2::<f32>::zeros((mean.len(), mean.len())), 0);
+    for part in parts {
+        let columns = transposed(&(rows(part) - mean));
+        count += columns.ncols();
+        let bands = sums.axis_chunks_iter_mut(Axis(0), BAND).into_par_iter().enumerate();
+        bands.with_max_len(1).for_each(|(index, mut band)| {
+            let end = index * BAND + band.nrows();
+            let [own, earlier]: [ArrayView2<f32>; 2] =
+                [index * BAND, 0].map(|start| columns.slice(s![start..end, ..]));
+            band.slice_mut(s![.., ..end]).scaled_add(1.0, &product(own, earlier.t()));
+        });
+    }
+    Array2::from_shape_fn(sums.dim(), |(i, j)| sums[[i.max(j), i.min(j)]] / count as f32)
 }

@@ -1,3 +1,7 @@
+use core::ops::Range;
+
+use zerocopy::{FromBytes, IntoBytes};
+
 use super::carve;
 use crate::format::{Quad, Reader};
 use crate::tile::{MAX_STEPS, Pair, Tile};
@@ -41,6 +45,33 @@ impl<'a> Matrix<'a> {
             }
         }
         Some(sums.as_flattened())
+    }
+
+    /// Adds each row, times its factor, to the runs of `sums` that its columns stand for.
+    pub fn add_transposed<Runs: Iterator<Item = Range<usize>>>(
+        &self,
+        mut factors: impl Iterator<Item = i32>,
+        runs: impl Fn() -> Runs,
+        sums: &mut [i32],
+    ) -> Option<()> {
+        for quads in self.quads.chunks(self.steps) {
+            let (first, second) = (factors.next()?, factors.next().unwrap_or(0));
+            if (first, second) == (0, 0) {
+                continue;
+            }
+            let mut columns = <[i16]>::ref_from_bytes(quads.as_bytes()).ok()?;
+            for run in runs() {
+                let mixed = columns.split_off(..run.len())?;
+                for (sum, &mixed) in sums.get_mut(run)?.iter_mut().zip(mixed) {
+                    let b = i32::from(mixed as i8);
+                    let a = (i32::from(mixed) - b) >> 8;
+                    *sum = sum
+                        .wrapping_add(a.wrapping_mul(first))
+                        .wrapping_add(b.wrapping_mul(second));
+                }
+            }
+        }
+        Some(())
     }
 
     /// Multiplies each pair of rows by interleaved columns, and passes the sums to `consume`

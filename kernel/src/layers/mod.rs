@@ -10,6 +10,7 @@ mod linear;
 mod matrix;
 mod normalize;
 mod patches;
+mod rbm;
 mod signed;
 
 use zerocopy::{FromBytes, IntoBytes};
@@ -17,7 +18,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::Shape;
 use crate::format::{
     AverageRecord, CollectRecord, ConvRecord, DenseRecord, FactorRecord, LinearRecord,
-    NormalizeRecord, Reader, SignedRecord,
+    NormalizeRecord, RbmRecord, Reader, SignedRecord,
 };
 use crate::tile::Tile;
 
@@ -44,6 +45,8 @@ pub enum Placement {
     InPlace,
     /// As [`Self::Beside`], and then the reconstruction error as a `u32`.
     WithError,
+    /// As [`Self::WithError`], with the free energy as an `i32` before the error.
+    WithEnergy,
     /// This many bytes, after those collected before. The next layer takes this one's input or,
     /// after the last, all that was collected.
     Collected { bytes: usize, is_last: bool },
@@ -65,6 +68,7 @@ impl Plan {
         match self.placement {
             Placement::Scores { .. } => self.output.values() * size_of::<i32>(),
             Placement::WithError => self.output.values() + size_of::<u32>(),
+            Placement::WithEnergy => self.output.values() + size_of::<i32>() + size_of::<u32>(),
             Placement::Collected { bytes, .. } => bytes,
             Placement::Beside | Placement::InPlace => self.output.values(),
         }
@@ -99,6 +103,11 @@ pub struct AnyLayer<'a> {
 }
 
 impl<'a> AnyLayer<'a> {
+    /// Runs an RBM from its output to its input. Gives `None` for any other layer.
+    pub fn reconstruct(&self, buffers: Buffers) -> Option<()> {
+        self.parse::<rbm::Rbm>().filter(|_| self.kind == RbmRecord::KIND)?.reconstruct(buffers)
+    }
+
     #[inline(always)]
     fn parse<Kind: Layer<'a>>(&self) -> Option<Kind> {
         let mut body = Reader(self.body);
@@ -145,6 +154,7 @@ kinds! {
     factor::Factor = FactorRecord,
     signed::Signed = SignedRecord,
     collect::Collect = CollectRecord,
+    rbm::Rbm = RbmRecord,
 }
 
 /// Takes `count` values off the front of a work buffer.

@@ -1,25 +1,21 @@
 //! Turning a float stage into one of the kernel's records.
-//!
-//! Each row of weights gets its own step, which puts its largest weight at 127. The step is coarser
-//! where a sum could otherwise overflow 32 bits.
 
-use ndarray::{Array1, ArrayView1, Zip};
+mod matrix;
+mod rbm;
+
+use ndarray::{Array1, ArrayView1};
 use retinula_kernel::format::{
     AverageRecord, CONTRAST_LENGTH, CollectRecord, ConvRecord, DenseRecord, FactorRecord,
-    LinearRecord, NormalizeRecord, Quad, Rescale, SignedRecord, TABLE_LEN,
+    LinearRecord, NormalizeRecord, Rescale, SignedRecord,
 };
 use zerocopy::IntoBytes;
 
+pub use self::matrix::pack;
+use self::matrix::{Inputs, Levels, Matrix, activation, rescale, sum_step};
+pub(crate) use self::rbm::rbm;
 use crate::math::{flat, simd};
-use crate::network::{Affine, Coding, Conv, Curve, Dense, Normalize, Stage};
+use crate::network::{Affine, Coding, Conv, Dense, Normalize, Stage};
 use crate::{Error, Result};
-
-/// The logistic function's table covers -8 to 8, beyond which it rounds to 0 and 255 anyway.
-const LOGISTIC_REACH: f64 = 8.0;
-/// A bound for each of a row's sum and bias. Rounding can double a small weight, and 2³¹ holds both.
-const SUM_LIMIT: f64 = (1u32 << 29) as f64;
-/// The least scale that a multiplier holds to 8 significant bits.
-const LEAST_SCALE: f64 = 1.0 / (1 << (Rescale::SHIFT - 8)) as f64;
 
 /// How far past its calibrated range a factor's weight can go.
 const WEIGHT_HEADROOM: f64 = 1.5;
@@ -37,6 +33,7 @@ pub struct Record {
 /// Quantizes a stage, or fails if the kernel has no twin of it.
 pub fn quantize(stage: &Stage) -> Result<Record> {
     Ok(match stage {
+        Stage::Dense(stage) if stage.windows.is_some() => rbm(stage, None),
         Stage::Dense(stage) => dense(stage),
         Stage::Conv(stage) => {
             stage.coding.map_or_else(|| conv(stage), |coding| factor(stage, coding))
@@ -69,8 +66,8 @@ pub fn quantize(stage: &Stage) -> Result<Record> {
     })
 }
 
-fn dense(Dense { affine, .. }: &Dense) -> Record {
-    let (levels, table) = activation(Curve::Logistic);
+fn dense(Dense { affine, curve, .. }: &Dense) -> Record {
+    let (levels, table) = activation(*curve);
     let record = DenseRecord { units: affine.bias.len() as u32, table_bytes: table.len() as u32 };
     let matrix = Matrix::new(affine, Inputs::BYTES, &vec![levels; affine.bias.len()]);
     Record { kind: DenseRecord::KIND, body: matrix.body(record.as_bytes(), &table) }
@@ -151,7 +148,7 @@ fn factor(conv: &Conv, Coding { passes, step }: Coding) -> Record {
     Record { kind: FactorRecord::KIND, body: [start.concat(), end.concat()].concat() }
 }
 
-fn linear(Dense { affine, .. }: &Dense) -> Record {
+fn linear(affine: &Affine) -> Record {
     // At twice the coarsest row's step no score can overflow.
     let rows = affine.weights.rows().into_iter().zip(&affine.bias);
     let coarsest =
@@ -161,104 +158,4 @@ fn linear(Dense { affine, .. }: &Dense) -> Record {
     let levels = Levels { step: logit_step.into(), zero: 0.0 };
     let matrix = Matrix::new(affine, Inputs::BYTES, &vec![levels; affine.bias.len()]);
     Record { kind: LinearRecord::KIND, body: matrix.body(record.as_bytes(), &[]) }
-}
-
-/// The integers that a matrix multiplies.
-#[derive(Clone, Copy)]
-struct Inputs {
-    /// The float that 1 stands for.
-    step: f64,
-    largest: f64,
-}
-
-impl Inputs {
-    const BYTES: Self = Self { step: 1.0 / 255.0, largest: 255.0 };
-}
-
-/// The integers that a channel's response is rounded to: `response / step + zero`.
-#[derive(Clone, Copy)]
-struct Levels {
-    step: f64,
-    zero: f64,
-}
-
-/// A curve's levels, and its table over them if it needs one.
-fn activation(curve: Curve) -> (Levels, Vec<u8>) {
-    let entries = TABLE_LEN as f64;
-    let levels = match curve {
-        Curve::Relu => return (Levels { step: 1.0 / 255.0, zero: 0.0 }, Vec::new()),
-        Curve::Root => Levels { step: 1.0 / (entries - 1.0), zero: 0.0 },
-        Curve::Logistic => Levels { step: 2.0 * LOGISTIC_REACH / entries, zero: entries / 2.0 },
-    };
-    let entry = |level| {
-        (255.0 * curve.at(((level as f64 - levels.zero) * levels.step) as f32)).round() as u8
-    };
-    (levels, (0..TABLE_LEN).map(entry).collect())
-}
-
-/// The finest step that a row's integer sum can stand for.
-fn sum_step(row: ArrayView1<f32>, bias: f64, inputs: Inputs) -> f64 {
-    let sizes = row.iter().map(|weight| f64::from(weight.abs()) * inputs.step);
-    let (largest, total) =
-        sizes.fold((0.0, 0.0), |(largest, total), size| (size.max(largest), total + size));
-    // Where fewer than 127 levels fit, the largest weight still falls exactly on one.
-    let finest = (total * inputs.largest).max(bias.abs()) / SUM_LIMIT;
-    let levels = (largest / finest).floor().min(127.0);
-    if levels >= 1.0 && largest > 0.0 { largest / levels } else { finest }
-}
-
-/// Packed weights, and one rescaling an output channel.
-struct Matrix {
-    quads: Vec<Quad>,
-    rescales: Vec<Rescale>,
-}
-
-impl Matrix {
-    /// With two `channels` a row, the second has the row negated.
-    fn new(affine: &Affine, inputs: Inputs, channels: &[Levels]) -> Self {
-        let mut rows = Vec::new();
-        let mut rescales = Vec::new();
-        let channels = channels.chunks(channels.len() / affine.bias.len());
-        for ((row, &bias), channels) in
-            affine.weights.rows().into_iter().zip(&affine.bias).zip(channels)
-        {
-            let least = channels.iter().map(|levels| levels.step * LEAST_SCALE).fold(0.0, f64::max);
-            let step = sum_step(row, bias.into(), inputs).max(least);
-            let row = row.mapv(|weight| (f64::from(weight) * inputs.step / step).round() as i8);
-            let products = Zip::from(&row).and(&affine.centre);
-            let at_centre =
-                products.fold(0.0, |sum, &q, &x| sum + f64::from(q) * f64::from(x) / inputs.step);
-            let largest_sum = row.iter().map(|q| f64::from(q.abs())).sum::<f64>() * inputs.largest;
-            for (levels, sign) in channels.iter().zip([1.0, -1.0]) {
-                let bias = f64::from(bias) / step - sign * at_centre;
-                rescales.push(rescale(bias, largest_sum, step / levels.step, levels.zero));
-            }
-            rows.push(row.to_vec());
-        }
-        Self { quads: pack(&rows), rescales }
-    }
-
-    fn body(&self, record: &[u8], table: &[u8]) -> Vec<u8> {
-        [record, self.rescales.as_bytes(), table, self.quads.as_bytes()].concat()
-    }
-}
-
-/// `(sum + bias) * scale + zero`, rounded to nearest. A scale too steep for the multiplier, or one
-/// that could overflow the result, is lowered; the output is then all but a step function anyway.
-fn rescale(bias: f64, largest_sum: f64, scale: f64, zero: f64) -> Rescale {
-    let unit = f64::from(1 << Rescale::SHIFT);
-    let steepest = f64::from(i32::MAX - TABLE_LEN as i32) / (largest_sum + bias.abs() + 1.0);
-    let multiplier = (scale.min(steepest) * unit) as i32;
-    let bias = bias + (zero + 0.5) * unit / f64::from(multiplier);
-    Rescale { bias: bias.round() as i64 as i32, multiplier }
-}
-
-/// Lays rows of weights out as the kernel reads them.
-pub fn pack(rows: &[Vec<i8>]) -> Vec<Quad> {
-    let steps = rows.first().map_or(0, |row| row.len().div_ceil(2));
-    let pair = |row: usize, step: usize| {
-        [0, 1].map(|i| rows.get(row).and_then(|row| row.get(2 * step + i)).copied().unwrap_or(0))
-    };
-    let quads = |row| (0..steps).map(move |step| Quad::new(pair(row, step), pair(row + 1, step)));
-    (0..rows.len()).step_by(2).flat_map(quads).collect()
 }

@@ -1,0 +1,119 @@
+//! `kind = "pixels"`: the input itself as features, whitened or not.
+
+use ndarray::{Array1, Array2};
+use retinula_kernel::{Pooling, Shape, Window};
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, require, require_positive};
+use crate::data::{Images, Source};
+use crate::model::Layer;
+use crate::network::{Affine, Conv, Curve, Dense, Normalize, Patches, Stage};
+use crate::tensors::Tensors;
+use crate::train::Session;
+use crate::train::whitening::{self, Components, Whitening};
+use crate::{Error, Result, math};
+
+/// The most images from which the mean and the covariance are taken.
+const STATISTICS_IMAGES: usize = 50_000;
+/// About how many of their values are held as floats at a time, by each thread.
+const PART_VALUES: usize = 1 << 20;
+
+/// The keys of a `pixels` layer. `docs/recipes.md` explains each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Pixels {
+    pub whiten: bool,
+    pub whiten_floor: f32,
+    pub delete: u32,
+}
+
+impl Default for Pixels {
+    fn default() -> Self {
+        Self { whiten: false, whiten_floor: 0.1, delete: 0 }
+    }
+}
+
+impl Pixels {
+    fn components(&self) -> Components {
+        Components {
+            floor: self.whiten.then_some(self.whiten_floor),
+            deleted: self.delete as usize,
+        }
+    }
+}
+
+impl Kind for Pixels {
+    fn complete(&mut self, _input: Shape, _images: usize) {}
+
+    fn check(&self, input: Shape) -> Result<Shape> {
+        check_components(self.components(), self.whiten_floor, input)?;
+        if self.components().are_changed() {
+            return Ok(Shape::new(1, 1, input.values() as u32));
+        }
+        Error::check_limit("channels", input.channels.into(), whitening::MAX_VALUES)?;
+        Ok(input)
+    }
+
+    fn steps(&self) -> usize {
+        1
+    }
+
+    fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
+        if session.is_new() && self.components().are_changed() {
+            store_whitening(&*inputs.all()?, Some(self.components()), session.tensors());
+        }
+        Ok(())
+    }
+
+    fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
+        let (values, channels) = (input.values(), input.channels as usize);
+        if self.components().are_changed() {
+            let weights = Array2::eye(values) * (Normalize::LEVELS / 255.0);
+            let affine = Whitening::load(&layer.tensors, values)?
+                .fold(weights, Array1::from_elem(values, 128.0 / 255.0));
+            return Ok(vec![Stage::Dense(Dense::new(input, affine, Curve::Relu))]);
+        }
+        let zeros = Array1::zeros(channels);
+        Ok(vec![Stage::Conv(Conv {
+            patches: Patches {
+                input,
+                window: Window { height: 1, width: 1, stride: 1 },
+                contrast: None,
+            },
+            affine: Affine { weights: Array2::eye(channels), centre: zeros.clone(), bias: zeros },
+            coding: None,
+            pooling: Pooling { height: 1, width: 1 },
+            curve: Curve::Relu,
+            ranges: vec![1.0; channels],
+            shares_range: true,
+            output: input,
+        })])
+    }
+}
+
+/// Checks the keys of whole-image whitening.
+pub(super) fn check_components(components: Components, floor: f32, input: Shape) -> Result<()> {
+    let values = input.values();
+    require_positive("whiten_floor", floor)?;
+    require("delete", components.deleted, ..values, &format!("under the input's {values} values"))?;
+    if components.are_changed() {
+        Error::check_limit("values to whiten", values as u64, whitening::MAX_VALUES)?;
+    }
+    Ok(())
+}
+
+/// Stores the whitening of whole images or, without `components`, their centring.
+pub(super) fn store_whitening(
+    images: &Images,
+    components: Option<Components>,
+    tensors: &mut Tensors,
+) {
+    let sample = math::spread(images.len(), STATISTICS_IMAGES);
+    let parts = Vec::from_iter(sample.chunks((PART_VALUES / images.shape.values()).clamp(1, 512)));
+    let rows = |part: &&[usize]| images.floats(part);
+    match components {
+        Some(components) => Whitening::store(&parts, rows, components, tensors),
+        None => Whitening::store_centring(&parts, rows, tensors),
+    }
+}
