@@ -204,7 +204,11 @@ impl<'a> Model<'a> {
             return Err(too_small);
         }
         #[cfg(target_arch = "x86_64")]
-        if let Some(tile) = tile::Avx512::detect()
+        if let Some(tile) = tile::Vnni::detect()
+            && scratch.len() >= self.scratch_for(tile::Vnni::LANES)
+        {
+            return self.run_layers(tile, pixels, scratch, observe).ok_or(too_small);
+        } else if let Some(tile) = tile::Avx512::detect()
             && scratch.len() >= self.scratch_for(tile::Avx512::LANES)
         {
             return self.run_layers(tile, pixels, scratch, observe).ok_or(too_small);

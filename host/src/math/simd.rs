@@ -23,11 +23,6 @@ pub fn vectorize<R>(work: impl FnOnce() -> R) -> R {
     ARCH.dispatch(work)
 }
 
-/// Runs `work` with the widest vector type. Its method must be `#[inline(always)]`.
-pub fn dispatch<Work: pulp::WithSimd>(work: Work) -> Work::Output {
-    ARCH.dispatch(work)
-}
-
 /// Evaluates an expression, compiled for the widest vector type, with `$simd` bound to its token.
 macro_rules! with_simd {
     (|$simd:ident| $work:expr) => {

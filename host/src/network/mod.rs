@@ -11,6 +11,7 @@ mod conv;
 mod distances;
 mod normalize;
 mod patches;
+mod peaks;
 mod svm;
 mod windows;
 

@@ -72,7 +72,15 @@ impl<'a> Layer<'a> for Conv<'a> {
                     let shifted = buffers.input.get(self.input.offset(y * stride, x * stride)..)?;
                     tile.outlined(
                         #[inline(always)]
-                        || patches.gather(shifted, &corners, i16::from),
+                        || {
+                            let is_done =
+                                tile.gather(shifted, &corners, patches.taps(), patches.columns);
+                            if is_done {
+                                Some(())
+                            } else {
+                                patches.gather(shifted, &corners, i16::from)
+                            }
+                        },
                     )?;
                     if contrast_floor > 0 {
                         let depth = self.patch().values() as u32;

@@ -9,7 +9,7 @@ mod x86;
 
 pub use native::Native;
 #[cfg(target_arch = "x86_64")]
-pub use x86::{Avx2, Avx512};
+pub use x86::{Avx2, Avx512, Vnni};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::format::Quad;
@@ -33,6 +33,19 @@ pub trait Tile<const L: usize>: Copy {
     #[inline(never)]
     fn outlined<R>(self, work: impl FnOnce() -> R) -> R {
         work()
+    }
+
+    /// Fills each step of `columns` with the bytes of `map` at its two taps from each corner, if this
+    /// core has a quicker way than one byte at a time. Tells whether it did.
+    #[inline(always)]
+    fn gather(
+        self,
+        _map: &[u8],
+        _corners: &[usize; L],
+        _taps: &[[u32; 2]],
+        _columns: &mut [[Pair; L]],
+    ) -> bool {
+        false
     }
 
     /// Two rows times one column of widened bytes.

@@ -29,7 +29,6 @@ type Cell = [Word; ROWS];
 /// How values are packed into a word.
 pub trait Packing: Copy {
     /// Adds each column's products with `a` to its sum.
-    #[doc(hidden)]
     fn add<L: Lanes>(lanes: L, sums: L::Sums, a: Word, b: &[Word; COLUMNS]) -> L::Sums;
 }
 
@@ -78,16 +77,26 @@ impl<P> Right<P> {
 
 /// `result += a · b`. Meanwhile it fetches `ahead`, which later work will need, into the cache.
 pub fn add_product<P: Packing>(result: &mut [f32], a: &Left<P>, b: &Right<P>, ahead: &[u8]) {
-    let product = Product { result, a, b, ahead };
+    dispatch(Product { result, a, b, ahead });
+}
+
+/// Something that is compiled for each CPU's [`Lanes`].
+pub trait Work {
+    /// It must be `#[inline(always)]`.
+    fn run<L: Lanes>(self, lanes: L);
+}
+
+/// Runs `work` with this CPU's best lanes.
+pub fn dispatch(work: impl Work) {
     #[cfg(target_arch = "x86_64")]
     if let Some(lanes) = x86::Vnni::detect() {
-        return lanes.run(product);
+        return lanes.run(work);
     } else if let Some(lanes) = x86::AvxVnni::detect() {
-        return lanes.run(product);
+        return lanes.run(work);
     } else if let Some(lanes) = x86::Avx2::detect() {
-        return lanes.run(product);
+        return lanes.run(work);
     }
-    product.run_with(Portable);
+    work.run(Portable);
 }
 
 /// A CPU's way to sum [`COLUMNS`] columns at once.
@@ -100,6 +109,8 @@ pub trait Lanes: Copy {
     /// The bytes of `a` are signed, and those of `b` unsigned.
     fn add_bytes(self, sums: Self::Sums, a: Word, b: &[Word; COLUMNS]) -> Self::Sums;
     fn add_halves(self, sums: Self::Sums, a: Word, b: &[Word; COLUMNS]) -> Self::Sums;
+    /// Each sum over `2^bits`, rounded down.
+    fn shifted(self, sums: Self::Sums, bits: u32) -> Self::Sums;
     fn totals(self, sums: Self::Sums) -> [i32; COLUMNS];
 }
 
@@ -135,6 +146,11 @@ impl Lanes for Portable {
     }
 
     #[inline(always)]
+    fn shifted(self, sums: Self::Sums, bits: u32) -> Self::Sums {
+        self.totals(sums).map(|total| [total >> bits, 0])
+    }
+
+    #[inline(always)]
     fn totals(self, sums: Self::Sums) -> [i32; COLUMNS] {
         sums.map(|[low, high]| low.wrapping_add(high))
     }
@@ -147,9 +163,9 @@ struct Product<'a, P> {
     ahead: &'a [u8],
 }
 
-impl<P: Packing> Product<'_, P> {
+impl<P: Packing> Work for Product<'_, P> {
     #[inline(always)]
-    fn run_with<L: Lanes>(mut self, lanes: L) {
+    fn run<L: Lanes>(mut self, lanes: L) {
         let across = self.b.width / COLUMNS;
         let strips = across.div_ceil(L::ACROSS);
         let fetched = self.ahead.len().div_ceil(strips * self.a.starts.len());
@@ -164,7 +180,9 @@ impl<P: Packing> Product<'_, P> {
             }
         }
     }
+}
 
+impl<P: Packing> Product<'_, P> {
     /// All rows of the result, for `N` groups of columns. Each tile fetches this many bytes ahead.
     #[inline(always)]
     fn strip<L: Lanes, const N: usize>(&mut self, lanes: L, first: usize, fetched: usize) {

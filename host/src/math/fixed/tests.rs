@@ -16,7 +16,7 @@ fn product<P: Packing>(a: &Left<P>, b: &Right<P>) -> Array2<f32> {
         run(Product { result: result.as_slice_mut().unwrap(), a, b, ahead: b.memory() });
         result
     };
-    let plain = with(&|product| product.run_with(Portable));
+    let plain = with(&|product| product.run(Portable));
     #[cfg(target_arch = "x86_64")]
     for found in [
         x86::Avx2::detect().map(|lanes| with(&|product| lanes.run(product))),

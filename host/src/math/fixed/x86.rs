@@ -6,9 +6,9 @@ use std::arch::x86_64::*;
 
 use pulp::cast;
 
-use super::{COLUMNS, Lanes, Packing, Product, Word};
+use super::{COLUMNS, Lanes, Word, Work};
 
-/// Declares a proof of some features, with the means to get one and to compile a product for them.
+/// Declares a proof of some features, with the means to get one and to compile work for them.
 macro_rules! features {
     ($name:ident: $($feature:tt),*) => {
         #[derive(Clone, Copy)]
@@ -19,13 +19,13 @@ macro_rules! features {
                 ($(is_x86_feature_detected!($feature))&&*).then_some(Self(()))
             }
 
-            pub fn run<P: Packing>(self, product: Product<P>) {
+            pub fn run(self, work: impl Work) {
                 $(#[target_feature(enable = $feature)])*
-                fn run<P: Packing>(lanes: $name, product: Product<P>) {
-                    product.run_with(lanes);
+                fn run(lanes: $name, work: impl Work) {
+                    work.run(lanes);
                 }
                 // SAFETY: `self` exists only where the CPU has the features.
-                unsafe { run(self, product) }
+                unsafe { run(self, work) }
             }
         }
     };
@@ -33,7 +33,7 @@ macro_rules! features {
 
 /// Implements [`Lanes`] on `$count` vectors, from the expressions for one vector's new sums.
 macro_rules! lanes {
-    ($name:ident: [$vector:ty; $count:literal] * $across:literal, $splat:ident, |$sums:ident, $a:ident, $b:ident| $bytes:expr, $halves:expr) => {
+    ($name:ident: [$vector:ty; $count:literal] * $across:literal, $splat:ident, $shift:ident, |$sums:ident, $a:ident, $b:ident| $bytes:expr, $halves:expr) => {
         impl Lanes for $name {
             type Sums = [$vector; $count];
             const ACROSS: usize = $across;
@@ -46,6 +46,15 @@ macro_rules! lanes {
 
             lanes!(add_bytes, |$sums, $a, $b| $bytes);
             lanes!(add_halves, |$sums, $a, $b| $halves);
+
+            #[inline(always)]
+            fn shifted(self, mut all: Self::Sums, bits: u32) -> Self::Sums {
+                for sums in &mut all {
+                    // SAFETY: `self` exists only where the CPU has the features.
+                    *sums = unsafe { $shift(*sums, $splat(bits as i32)) };
+                }
+                all
+            }
 
             #[inline(always)]
             fn totals(self, sums: Self::Sums) -> [i32; COLUMNS] {
@@ -71,15 +80,15 @@ features!(Avx2: "avx2");
 features!(AvxVnni: "avx2", "avxvnni");
 features!(Vnni: "avx512f", "avx512vnni");
 
-lanes!(Avx2: [__m256i; 2] * 1, _mm256_set1_epi32, |sums, a, b|
+lanes!(Avx2: [__m256i; 2] * 1, _mm256_set1_epi32, _mm256_srav_epi32, |sums, a, b|
     _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(b, a), _mm256_set1_epi16(1))),
     _mm256_add_epi32(sums, _mm256_madd_epi16(a, b))
 );
-lanes!(AvxVnni: [__m256i; 2] * 1, _mm256_set1_epi32, |sums, a, b|
+lanes!(AvxVnni: [__m256i; 2] * 1, _mm256_set1_epi32, _mm256_srav_epi32, |sums, a, b|
     _mm256_dpbusd_avx_epi32(sums, b, a),
     _mm256_dpwssd_avx_epi32(sums, a, b)
 );
-lanes!(Vnni: [__m512i; 1] * 4, _mm512_set1_epi32, |sums, a, b|
+lanes!(Vnni: [__m512i; 1] * 4, _mm512_set1_epi32, _mm512_srav_epi32, |sums, a, b|
     _mm512_dpbusd_epi32(sums, b, a),
     _mm512_dpwssd_epi32(sums, a, b)
 );

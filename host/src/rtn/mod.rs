@@ -1,19 +1,26 @@
 //! An integer model on the host. It is run by the same kernel as on the chip.
 
+mod batched;
+
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 use retinula_kernel::{Model, Output, Shape};
 use zerocopy::IntoBytes;
 
+use self::batched::Batched;
 use crate::data::{HELD_PARTS, Images, Input, Source, Spooler, ValueRange};
 use crate::progress::Bar;
 use crate::{Error, Result, files, math};
 
 /// The images that one task runs through one scratch buffer.
 const TASK_IMAGES: usize = 16;
+
+/// The images that go through a model's first dense layers before the rest of it.
+const BATCHED_IMAGES: usize = 2048;
 
 /// Bytes at an address that the kernel accepts.
 #[derive(Clone)]
@@ -54,12 +61,19 @@ self_cell::self_cell!(
 );
 
 /// The bytes of a `.rtn` file that the kernel has accepted.
-pub struct Rtn(Opened);
+pub struct Rtn {
+    opened: Opened,
+    /// Made when it is first of use.
+    batched: OnceLock<Option<Box<Batched>>>,
+}
 
 impl Rtn {
     /// Checks the bytes.
     pub fn new(bytes: Aligned) -> Result<Self> {
-        Ok(Self(Opened::try_new(bytes, |bytes| Model::open(bytes))?))
+        Ok(Self {
+            opened: Opened::try_new(bytes, |bytes| Model::open(bytes))?,
+            batched: OnceLock::new(),
+        })
     }
 
     /// Reads and checks a file.
@@ -80,12 +94,12 @@ impl Rtn {
 
     /// The whole file.
     pub fn bytes(&self) -> &[u8] {
-        &self.0.borrow_owner()[..self.model().header().file_bytes as usize]
+        &self.opened.borrow_owner()[..self.model().header().file_bytes as usize]
     }
 
     /// The kernel's view of the file.
     pub fn model(&self) -> &Model<'_> {
-        self.0.borrow_dependent()
+        self.opened.borrow_dependent()
     }
 
     /// The images that the model takes.
@@ -140,6 +154,20 @@ impl Rtn {
         let Some((wanted, shape)) = self.feature_layer() else { return Ok(rows.to_owned()) };
         crate::data::check_size("the features", rows.nrows(), shape.values())?;
         let mut features = Array2::zeros((rows.nrows(), shape.values()));
+        if let Some(batched) = self.batched(rows.nrows()) {
+            let parts = features.axis_chunks_iter_mut(Axis(0), BATCHED_IMAGES);
+            for (mut features, rows) in parts.zip(rows.axis_chunks_iter(Axis(0), BATCHED_IMAGES)) {
+                let outputs = batched.run_front(rows)?;
+                match batched.rest.as_ref().filter(|rest| rest.feature_layer().is_some()) {
+                    Some(rest) => features.assign(&rest.features_of(outputs.view(), bar)?),
+                    None => {
+                        features.assign(&outputs);
+                        bar.advance(rows.nrows());
+                    }
+                }
+            }
+            return Ok(features);
+        }
         let tasks = features.axis_chunks_iter_mut(Axis(0), TASK_IMAGES).into_par_iter();
         tasks.zip(rows.axis_chunks_iter(Axis(0), TASK_IMAGES)).try_for_each(
             |(mut features, rows)| {
@@ -167,6 +195,21 @@ impl Rtn {
         rows: ArrayView2<u8>,
         read: impl Fn(Output) -> T + Sync,
     ) -> Result<Vec<T>> {
+        let Some(batched @ Batched { rest: Some(rest), .. }) = self.batched(rows.nrows()) else {
+            return self.map_singly(rows, &read);
+        };
+        let mut results = Vec::new();
+        for rows in rows.axis_chunks_iter(Axis(0), BATCHED_IMAGES) {
+            results.extend(rest.map_singly(batched.run_front(rows)?.view(), &read)?);
+        }
+        Ok(results)
+    }
+
+    fn map_singly<T: Send>(
+        &self,
+        rows: ArrayView2<u8>,
+        read: impl Fn(Output) -> T + Sync,
+    ) -> Result<Vec<T>> {
         let rows = rows.outer_iter().into_par_iter().with_min_len(TASK_IMAGES);
         let run = |scratch: &mut Vec<u8>, pixels: ndarray::ArrayView1<u8>| {
             Ok(read(self.model().run(math::flat(&pixels), scratch)?))
@@ -180,6 +223,12 @@ impl Rtn {
         self.model()
             .trace(pixels, &mut self.scratch(), &mut |output| outputs.push(output.to_vec()))?;
         Ok(outputs)
+    }
+
+    /// The model's parts, if they are the quicker way for this many images.
+    fn batched(&self, images: usize) -> Option<&Batched> {
+        let make = || Batched::new(self).map(Box::new);
+        (images >= batched::IMAGES).then(|| self.batched.get_or_init(make).as_deref())?
     }
 
     fn scratch(&self) -> Vec<u8> {
