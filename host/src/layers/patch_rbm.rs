@@ -28,7 +28,7 @@ const DEFAULT_RAM: usize = 12_400;
 /// The most values in the default's patch.
 const DEFAULT_DEPTH: u32 = 512;
 
-/// The keys of a `patch-rbm` layer. `docs/recipes.md` explains each.
+/// The keys of a `patch-rbm` layer. `docs/rbm.md` explains each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[allow(missing_docs)]

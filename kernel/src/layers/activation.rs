@@ -1,3 +1,4 @@
+use core::iter::zip;
 use core::ops::Range;
 
 use crate::format::{Reader, Rescale, TABLE_LEN};
@@ -38,5 +39,35 @@ impl<'a> Activation<'a> {
     pub fn apply(&self, sums: impl Iterator<Item = i32>, output: &mut [u8]) {
         let levels = sums.zip(self.rescales).map(|(sum, rescale)| rescale.apply_floor(sum));
         output.iter_mut().zip(levels).for_each(|(byte, level)| *byte = self.byte(level));
+    }
+
+    /// As [`Self::apply`] for each lane of `sums`, in an order that suits wide vectors and a cache.
+    /// `output` has the channels of as many lanes as are wanted.
+    #[inline(always)]
+    pub fn apply_lanes<const L: usize>(&self, sums: &[[i32; L]], output: &mut [u8]) {
+        const PART: usize = 64;
+        let top = if self.table.is_some() { TABLE_LEN as i32 - 1 } else { 255 };
+        let (mut levels, mut bytes) = ([[0; L]; PART], [[0; PART]; L]);
+        let parts = zip(sums.chunks(PART), self.rescales.chunks(PART));
+        for (first, (sums, rescales)) in (0..).step_by(PART).zip(parts) {
+            for (levels, (sums, rescale)) in zip(&mut levels, zip(sums, rescales)) {
+                for (level, &sum) in zip(levels, sums) {
+                    *level = rescale.apply_floor(sum).clamp(0, top) as u16;
+                }
+            }
+            for (channel, levels) in levels.iter().enumerate().take(rescales.len()) {
+                let lanes = zip(&mut bytes, levels)
+                    .map(|(bytes, &level)| (&mut bytes[channel % PART], level));
+                match self.table {
+                    Some(table) => lanes
+                        .for_each(|(byte, level)| *byte = table[usize::from(level) % TABLE_LEN]),
+                    None => lanes.for_each(|(byte, level)| *byte = level as u8),
+                }
+            }
+            for (pixel, bytes) in zip(output.chunks_exact_mut(self.rescales.len()), &bytes) {
+                zip(pixel.get_mut(first..).unwrap_or_default(), bytes)
+                    .for_each(|(to, from)| *to = *from);
+            }
+        }
     }
 }

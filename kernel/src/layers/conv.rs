@@ -10,7 +10,7 @@ use super::matrix::Matrix;
 use super::patches::{self, Patches};
 use super::{Buffers, Layer, Placement, Plan, carve};
 use crate::format::{ConvRecord, MAX_BRIGHTNESS_SQUARED, MAX_PATCH, Reader};
-use crate::tile::{MAX_STEPS, Pair, Tile};
+use crate::tile::{LANES, MAX_STEPS, Pair, Tile};
 use crate::{Shape, contrast};
 
 pub struct Conv<'a> {
@@ -94,6 +94,13 @@ impl<'a> Layer<'a> for Conv<'a> {
                         || self.raise_peaks(tile, patches.columns, peaks),
                     );
                 }
+            }
+            if L > LANES {
+                tile.outlined(
+                    #[inline(always)]
+                    || self.activation.apply_lanes(peaks, output),
+                );
+                continue;
             }
             for (lane, pixel) in output.chunks_exact_mut(channels).enumerate() {
                 tile.outlined(

@@ -24,7 +24,7 @@ use crate::{Error, Result};
 /// Unless `epochs` is given, a small data set is gone through until it has given this many updates.
 const LEAST_UPDATES: usize = 2000;
 
-/// The keys of an `rbm` layer. `docs/recipes.md` explains each.
+/// The keys of an `rbm` layer. `docs/rbm.md` explains each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[allow(missing_docs)]
