@@ -1,7 +1,6 @@
 """The speed of online VB: against SPORCO, against the machine's SGEMM, and against the FFT."""
 
 import os
-import subprocess
 import time
 import timeit
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from sporco.dictlrn.cbpdndl import ConvBPDNDictLearn
 from sporco.dictlrn.onlinecdl import OnlineConvBPDNDictLearn
 
 import pursuit
-from program import PROGRAM, SCRATCH, retinula, row, table, train, write_recipe
+from program import SCRATCH, measured, retinula, row, table, train, write_recipe
 from pursuit import Floats
 
 FILTERS = 24
@@ -244,12 +243,9 @@ def rate() -> None:
     upper = {"kind": "cfa", "filters": 200, "size": 4, "pool": 2, "epochs": 1}
     for layers, count in [([lower], 2286), ([lower], 9144), ([lower, upper], 9144)]:
         write_recipe(padded | {"layer": layers})
-        command = [str(PROGRAM), "train", folder, "--recipe", "recipe.toml", "--limit", str(count)]
-        timed = ["/usr/bin/time", "-f", "%e %M", *command, "-q", "-o", "model"]
-        wall, peak = subprocess.run(
-            timed, cwd=SCRATCH, check=True, capture_output=True
-        ).stderr.split()
-        row(f"{len(layers)} layers, {count:,} pictures", f"{float(wall):.0f}", int(peak) // 1024)
+        command = ("train", folder, "--recipe", "recipe.toml", "--limit", count, "-o", "model")
+        _, seconds, peak = measured(*command)
+        row(f"{len(layers)} layers, {count:,} pictures", f"{seconds:.0f}", peak >> 20)
 
 
 def fft() -> None:

@@ -28,9 +28,9 @@ class RbmShape:
 
 
 def best_seconds(work: Callable[[], object], runs: int = 3) -> float:
-    """The shortest of several runs."""
-    times = []
-    for _ in range(runs):
+    """The shortest of several runs, or of as many as start within ten seconds."""
+    times: list[float] = []
+    while len(times) < runs and sum(times) < 10:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -100,11 +100,40 @@ def numpy_rbm(shape: RbmShape, data: Floats) -> float:
 
 
 def sklearn_rbm(shape: RbmShape, data: Floats) -> float:
-    """Seconds for an epoch of scikit-learn's persistent CD, which has only binary units."""
-    if shape.visible != "binary":
+    """Seconds for an epoch of scikit-learn's persistent CD, which has only binary units.
+
+    It is left out of the largest shapes, where it is far behind and takes minutes.
+    """
+    if shape.visible != "binary" or shape.values * shape.hidden > 10**7:
         return float("inf")
     rbm = BernoulliRBM(shape.hidden, batch_size=shape.batch, n_iter=1, random_state=0)
     return best_seconds(lambda: rbm.fit(data))
+
+
+def torch_twin(shape: RbmShape, data: Floats, keys: dict[str, float]) -> dict[str, Floats]:
+    """An epoch of Retinula's rule with its settings, in 32-bit floats. `data` is not centred."""
+    torch.manual_seed(0)
+    rows, is_binary = torch.from_numpy(data), shape.visible == "binary"
+    mean = rows.mean(0)
+    weights = min(0.01, 0.5 / shape.hidden**0.5) * torch.randn(shape.hidden, shape.values)
+    visible_bias = mean.logit(0.001) if is_binary else torch.zeros(shape.values)
+    biases = [visible_bias, torch.zeros(shape.hidden)]
+    velocity, bias_velocities = torch.zeros_like(weights), [0 * bias for bias in biases]
+    rate, momentum = keys["learning_rate"], keys["momentum"]
+    for batch in torch.randperm(len(rows)).split(shape.batch):
+        visible = rows[batch] - mean
+        hidden = torch.addmm(biases[1], visible, weights.T).sigmoid_()
+        down = torch.addmm(biases[0], hidden.bernoulli(), weights)
+        if is_binary:
+            down = down.sigmoid_().bernoulli() - mean
+        again = torch.addmm(biases[1], down, weights.T).sigmoid_()
+        terms = torch.cat([hidden, -again]).T, torch.cat([visible, down])
+        velocity.addmm_(*terms, beta=momentum, alpha=rate / len(batch))
+        weights += velocity.add_(weights, alpha=-rate * keys["weight_decay"])
+        for index, gradient in enumerate([visible - down, hidden - again]):
+            biases[index] += bias_velocities[index].mul_(momentum).add_(rate * gradient.mean(0))
+    tensors = {"weights": weights, "visible_bias": biases[0], "hidden_bias": biases[1]}
+    return {name: tensor.numpy() for name, tensor in (tensors | {"input_mean": mean}).items()}
 
 
 def torch_features(
@@ -126,13 +155,11 @@ def torch_features(
     return min(best_seconds(lambda: run(batch), runs=2) for batch in (8, 32, 128))  # noqa: B023
 
 
-def sklearn_fit(features: Floats, labels: NDArray[np.uint8], penalty: float) -> float:
-    """Seconds for L-BFGS on Retinula's objective, at ten times its default tolerance."""
-    start = time.perf_counter()
+def sklearn_fit(features: Floats, labels: NDArray[np.uint8], penalty: float) -> None:
+    """L-BFGS on Retinula's objective, at ten times its default tolerance."""
     variance = features.var(0)
     scaled = (features - features.mean(0)) / np.sqrt(variance + variance.mean())
     LogisticRegression(C=1 / (penalty * len(labels)), max_iter=1000, tol=1e-3).fit(scaled, labels)
-    return time.perf_counter() - start
 
 
 def read_labels(path: Path) -> NDArray[np.uint8]:

@@ -18,6 +18,14 @@ def retinula(*arguments: object) -> Any:
     return json.loads(subprocess.check_output(command, cwd=SCRATCH))
 
 
+def measured(*arguments: object) -> tuple[Any, float, int]:
+    """Runs a command, and gives its JSON, its seconds and its peak memory in bytes."""
+    command = ["/usr/bin/time", "-f", "%e %M", PROGRAM, "--json", "--quiet", *arguments]
+    run = subprocess.run(list(map(str, command)), cwd=SCRATCH, check=True, capture_output=True)
+    seconds, peak = run.stderr.split()
+    return json.loads(run.stdout), float(seconds), 1024 * int(peak)
+
+
 def toml(keys: dict[str, Any]) -> str:
     """A line for each key."""
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())

@@ -15,6 +15,7 @@ use crate::data::Input;
 use crate::features::Features;
 use crate::fit::Head;
 use crate::layers::Settings;
+use crate::layers::rbm::Rbm;
 use crate::math::{self, simd};
 use crate::network::{Network, Stage};
 use crate::tensors::Tensors;
@@ -95,6 +96,15 @@ impl Model {
             network.classes = head.classes.clone();
         }
         Ok(network)
+    }
+
+    /// The number of features an image has.
+    pub fn feature_count(&self) -> Result<usize> {
+        // An RBM's stage would be one more copy of its weights.
+        match (self.layers.last().map(|layer| &layer.settings), &self.features) {
+            (Some(Settings::Rbm(Rbm { hidden: Some(hidden), .. })), None) => Ok(*hidden as usize),
+            _ => Ok(self.network()?.feature_shape().values()),
+        }
     }
 
     /// Writes the model, replacing any file at `path` only once the new one is whole.

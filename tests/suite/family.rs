@@ -142,9 +142,11 @@ fn the_merge_keeps_what_each_window_s_units_respond_to() {
 fn every_kind_of_training_resumes_to_the_same_file_on_any_number_of_threads() {
     let folder = Folder::with_figures();
     for keys in [
-        "persistent = true\ncentering = true\nhalf_life = 2\nbatch = 13",
+        "persistent = true\ncentering = true\nhalf_life = 2\nbatch = 13\nbinarize = true",
         "visible = 'gaussian'\nlearn_sigma = true\nsteps = 2\nflip = true\nshift = 2\ndelete = 20",
         "start = 'windows'\nmerge_after = 2\nkeep_windows = true\ncentering = true\npersistent = true",
+        "start = 'windows'\nmerge_after = 3",
+        "start = 'windows'",
     ] {
         let train = |epochs: u32, options: &str| {
             folder.write(
@@ -166,22 +168,17 @@ fn every_kind_of_training_resumes_to_the_same_file_on_any_number_of_threads() {
 #[test]
 fn a_run_that_is_killed_before_the_merge_goes_on_from_its_checkpoint() {
     let folder = Folder::with_figures();
-    folder.write(
-        "recipe.toml",
-        format!("{WINDOWS}hidden = 52\nmerge_after = 100000\nepochs = 100000"),
-    );
-    folder.kill_at_checkpoint("train train.npy --recipe recipe.toml -o model -q");
-    // The recipe is cut short in the checkpoint too, as resuming could not change `merge_after`.
-    let mut checkpoint = Model::load_checkpoint(&folder.path("model.checkpoint")).unwrap();
-    let epochs = checkpoint.layers[0].errors.len() as u32 + 1;
-    let retinula::layers::Settings::Rbm(settings) = &mut checkpoint.layers[0].settings else {
-        panic!()
+    let recipe = |epochs: usize| {
+        folder.write(
+            "recipe.toml",
+            format!("{WINDOWS}hidden = 52\nmerge_after = 100000\nepochs = {epochs}"),
+        )
     };
-    (settings.merge_after, settings.epochs) = (Some(epochs), Some(epochs + 1));
-    checkpoint.save(&folder.path("model.checkpoint")).unwrap();
-    folder.write(
-        "recipe.toml",
-        format!("{WINDOWS}hidden = 52\nmerge_after = {epochs}\nepochs = {}", epochs + 1),
+    recipe(100_000);
+    folder.kill_at_checkpoint("train train.npy --recipe recipe.toml -o model -q");
+    recipe(
+        Model::load_checkpoint(&folder.path("model.checkpoint")).unwrap().layers[0].errors.len()
+            + 1,
     );
     folder.run("train train.npy --recipe recipe.toml -o model --resume");
     folder.run("train train.npy --recipe recipe.toml -o whole");
@@ -231,6 +228,28 @@ fn fine_tuning_starts_from_the_regression_and_improves_on_it_in_floats_and_integ
         assert!([0, 1].map(has) == changed && better.layers == model.layers);
         assert!(tuned(&better, &data, None) == plain, "a new fit starts from the RBMs");
     }
+}
+
+#[test]
+fn the_search_for_epochs_learns_from_a_random_start_on_few_inputs() {
+    // The class is whether two values lie on the same side of the middle, which no linear head can tell.
+    let data = |seed| {
+        let images = noise(2000, Shape::new(1, 3, 1), seed);
+        let classes =
+            images.bytes.outer_iter().map(|row| usize::from((row[0] ^ row[1]) >> 7)).collect();
+        (images, Labels { names: vec!["same".into(), "other".into()], classes })
+    };
+    let ((images, labels), (test, truth)) = (data(0), data(1));
+    let mut model = trained(&images, "[[layer]]\nkind = 'rbm'\nhidden = 16\nepochs = 0");
+    let tuning = Some(Tuning { random_start: true, ..Tuning::default() });
+    let report =
+        fit::fit(&mut model, &images, &labels, fit::Options { tuning, ..Default::default() })
+            .unwrap();
+    let accuracy = AnyModel::Float(model.network().unwrap()).accuracy(&test, &truth).unwrap();
+    assert!(
+        accuracy > 0.9 && (report.validation_accuracy.unwrap() - accuracy).abs() < 0.04,
+        "{accuracy}, {report:?}"
+    );
 }
 
 #[test]

@@ -45,7 +45,6 @@ fn a_value_that_cannot_work_is_refused_before_training_starts() {
         ("kind = 'rbm'\nstart = 'windows'\nwindow = 12", "`window` is 12x12"),
         ("kind = 'rbm'\nstart = 'windows'\nwindow = 0", "`window` is 0x0"),
         ("kind = 'rbm'\nstart = 'windows'\nhidden = 5", "at least 6, one for each window"),
-        ("kind = 'rbm'\nstart = 'windows'\nmerge_after = 5\nepochs = 4", "`merge_after` is 5"),
         ("kind = 'rbm'\nstart = 'transposed'", "an `rbm` layer below"),
         ("kind = 'rbm'\n[[layer]]\nkind = 'rbm'\nstart = 'transposed'\nhidden = 9", "must be 144"),
         ("kind = 'patch-rbm'\nsize = 13", "`size` is 13x13"),

@@ -3,18 +3,19 @@
 //! The path runs from independent units that match the data's mean to the RBM. At heat `t`, the
 //! weights and hidden biases are `t` times the RBM's, and the visible biases lie between the two ends.
 
-use ndarray::{Array1, Array2, Axis, concatenate};
+use ndarray::{Array1, Array2};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Machine, draw, probabilities, softplus_sum};
+use super::{Machine, probabilities, softplus_sum};
+use crate::math::draws::states;
 use crate::math::random::Key;
 use crate::math::{self, flat};
 use crate::progress::Bar;
 use crate::train::Visible;
 
 /// The chains that one task runs.
-const TASK_CHAINS: usize = 64;
+const TASK_CHAINS: usize = 32;
 
 /// How much work goes into annealing.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +39,9 @@ impl Machine<'_> {
     /// `ln Σ exp(-energy)` over all states. It needs two chains or more. Too few steps make it too
     /// low, by more than its error shows.
     pub fn log_partition(&self, annealing: Annealing, seed: u64) -> Estimate {
-        let (_, weights) = self.anneal(annealing, 0, Key::new(seed).named("annealing"));
+        let weights =
+            self.anneal(annealing, 0, Key::new(seed).named("annealing"), |_, weights| weights);
+        let weights = Array1::from_iter(weights.into_iter().flatten());
         let (top, count) =
             (weights.fold(f64::MIN, |top, &weight| weight.max(top)), weights.len() as f64);
         let ratios = (weights - top).exp();
@@ -51,14 +54,15 @@ impl Machine<'_> {
         Estimate { value: start + top + mean.ln(), error: ratios.std(1.0) / mean / count.sqrt() }
     }
 
-    /// Runs the path, and then this many more steps of the RBM's own. Gives each chain's last hidden
-    /// states, and its log-weight.
-    pub(super) fn anneal(
+    /// Runs the path, and then this many more steps of the RBM's own. For each group of chains, gives
+    /// what `keep` makes of their last hidden states and their log-weights.
+    pub(super) fn anneal<T: Send>(
         &self,
         annealing: Annealing,
         more: usize,
         key: Key,
-    ) -> (Array2<f32>, Array1<f64>) {
+        keep: impl Fn(Array2<f32>, Array1<f64>) -> T + Sync,
+    ) -> Vec<T> {
         let tasks = math::split(annealing.chains, TASK_CHAINS.min(annealing.chains.div_ceil(2)));
         let bar = Bar::new("annealing", tasks.len() * (annealing.steps + more));
         // The steps shrink toward the end, where the distribution changes fastest.
@@ -85,19 +89,14 @@ impl Machine<'_> {
                                 - softplus_sum(flat(&inputs), heat));
                     }
                 }
-                hidden = draw(probabilities(inputs * now), key.at(2 * step));
+                hidden = states(probabilities(inputs * now), key.at(2 * step));
                 let mut inputs = self.visible_inputs(&hidden) * now;
                 inputs.scaled_add(1.0 - now, &resting);
                 values = self.draw_visible(inputs, key.at(2 * step + 1));
                 bar.advance(1);
             }
-            (hidden, weights)
+            keep(hidden, weights)
         };
-        let (hidden, weights): (Vec<_>, Vec<_>) = tasks.into_par_iter().map(run).unzip();
-        let hidden = concatenate(Axis(0), &Vec::from_iter(hidden.iter().map(|part| part.view())));
-        (
-            hidden.expect("rows of one length").as_standard_layout().into_owned(),
-            weights.into_iter().flatten().collect(),
-        )
+        tasks.into_par_iter().map(run).collect()
     }
 }

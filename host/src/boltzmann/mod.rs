@@ -6,7 +6,6 @@ mod score;
 
 pub use anneal::{Annealing, Estimate};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
-use rand::RngExt;
 use retinula_kernel::Shape;
 pub use sample::{Samples, sample};
 pub use score::{Scores, score};
@@ -151,7 +150,7 @@ impl<'a> Machine<'a> {
     /// Draws the visible units, given their inputs.
     fn draw_visible(&self, mut inputs: Array2<f32>, key: Key) -> Array2<f32> {
         if self.visible == Visible::Binary {
-            return draw(probabilities(inputs), key);
+            return draws::states(probabilities(inputs), key);
         }
         let mut noise = vec![0.0; inputs.len().next_multiple_of(2)];
         draws::normals(&mut key.stream(), &mut noise);
@@ -195,14 +194,4 @@ fn softplus_sum(inputs: &[f32], gain: f32) -> f64 {
 fn probabilities(mut inputs: Array2<f32>) -> Array2<f32> {
     simd::change(flat_mut(&mut inputs), logistic);
     inputs
-}
-
-/// Binary states with these probabilities.
-fn draw(mut units: Array2<f32>, key: Key) -> Array2<f32> {
-    let mut draws = vec![0u32; units.len()];
-    key.stream().fill(&mut draws[..]);
-    simd::update(flat_mut(&mut units), &draws, |unit, draw| {
-        *unit = f32::from(((draw >> 8) as i32 as f32) < *unit * (1 << 24) as f32)
-    });
-    units
 }

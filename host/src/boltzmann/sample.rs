@@ -3,12 +3,13 @@
 use ndarray::Array2;
 use retinula_kernel::Shape;
 
-use super::{Annealing, Machine, draw};
+use super::{Annealing, Machine};
 use crate::layers::Settings;
+use crate::math::draws::states;
 use crate::math::random::Key;
 use crate::model::Model;
 use crate::train::Visible;
-use crate::{Error, Result, train};
+use crate::{Error, Result, picture, train};
 
 /// Images that a model has drawn.
 pub struct Samples {
@@ -37,18 +38,25 @@ pub fn sample(model: &Model, count: usize, steps: usize, seed: u64) -> Result<Sa
             "{error}; samples need a model that starts with an `rbm` or `patch-rbm` layer"
         ))
     })?;
+    let shape = if depth == 0 { top.shape } else { model.input.shape };
+    picture::check_sheet(count, shape)?;
     let key = Key::new(seed).named("samples");
     let annealing = Annealing { chains: count, steps: steps.div_ceil(2) };
-    let (hidden, _) = top.anneal(annealing, steps / 2, key);
+    let last = top.anneal(annealing, steps / 2, key, |hidden, _| hidden).into_iter().flatten();
+    let hidden = Array2::from_shape_vec((count, top.hidden_bias.len()), last.collect())
+        .expect("a row a chain");
 
     let down =
         |machine: &Machine, hidden| machine.inputs(machine.means(machine.visible_inputs(&hidden)));
-    let (mut rows, mut shape, mut visible) = (down(&top, hidden), top.shape, top.visible);
+    let (mut rows, mut visible) = (down(&top, hidden), top.visible);
     for (index, machine) in machines.enumerate() {
         let machine = machine?;
-        let hidden =
-            if visible == Visible::Binary { draw(rows, key.named("down").at(index)) } else { rows };
-        (rows, shape, visible) = (down(&machine, hidden), machine.shape, machine.visible);
+        let hidden = if visible == Visible::Binary {
+            states(rows, key.named("down").at(index))
+        } else {
+            rows
+        };
+        (rows, visible) = (down(&machine, hidden), machine.visible);
     }
     Ok(Samples { shape, rows, are_patches: depth == 0 })
 }

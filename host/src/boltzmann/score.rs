@@ -3,9 +3,10 @@
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
 
-use super::{Annealing, Estimate, Machine, draw, probabilities};
+use super::{Annealing, Estimate, Machine, probabilities};
 use crate::data::Images;
 use crate::layers::Settings;
+use crate::math::draws::states;
 use crate::math::random::Key;
 use crate::math::simd::{self, softplus};
 use crate::math::{self, flat};
@@ -59,7 +60,7 @@ pub fn score(
     let (key, bar) = (Key::new(seed).named("scores"), Bar::new("scoring", inputs.len()));
     let of_part = |part: std::ops::Range<usize>| {
         let (key, rows) = (key.at(part.start), inputs.floats(&Vec::from_iter(part)));
-        let rows = if is_binary { draw(rows, key.at(0)) } else { rows };
+        let rows = if is_binary { states(rows, key.at(0)) } else { rows };
         let values = machine.values(rows.clone());
         let hidden_inputs = machine.hidden_inputs(&values);
         let pseudo = columns

@@ -32,7 +32,6 @@ impl Sample {
     pub fn run(self, global: &Global) -> Result<()> {
         files::check_output(&self.output, [&*self.model])?;
         let (model, count) = (Model::load(&self.model)?, self.count as usize);
-        picture::check_sheet(count, model.input.shape)?;
         let samples = boltzmann::sample(&model, count, self.steps as usize, global.seed)?;
         picture::rbm::save_samples(&samples, &self.output)?;
         let what = if samples.are_patches { "patches" } else { "images" };

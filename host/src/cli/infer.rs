@@ -27,6 +27,13 @@ impl Eval {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = AnyModel::load(&self.model)?;
         model.require_head()?;
+        if self.confusion {
+            Error::check_limit(
+                "classes in a confusion matrix",
+                model.classes().len() as u64,
+                2000,
+            )?;
+        }
         let (images, labels) = self.data.labelled_images(Split::Test, model.input())?;
         let Evaluation { accuracy, balanced_accuracy, confusion } =
             model.evaluate(&images, &labels)?;

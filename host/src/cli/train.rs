@@ -69,7 +69,7 @@ impl Args {
         // There is no checkpoint after a short run.
         let _ = std::fs::remove_file(&checkpoint);
 
-        let (count, features) = (images.len(), model.network()?.output().values());
+        let (count, features) = (images.len(), model.feature_count()?);
         let error = model.layers.last().and_then(|layer| layer.errors.last());
         let error_text =
             error.map_or(String::new(), |error| format!(", reconstruction error {error:.4}"));

@@ -29,8 +29,9 @@ struct Move {
 impl Augmentation {
     /// Fails unless images of this shape can be changed so.
     pub(crate) fn check(self, shape: Shape) -> Result<()> {
-        let side = shape.height.max(shape.width);
-        if self.shift >= side {
+        // A signal moves only along its length.
+        let sides = [shape.height, shape.width].into_iter().filter(|&side| side > 1);
+        if self.shift >= sides.min().unwrap_or(1) {
             let shift = self.shift;
             return Err(Error::Setting(format!(
                 "a shift of {shift} is too far for inputs of {shape}"

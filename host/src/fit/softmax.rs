@@ -109,7 +109,12 @@ impl Features<'_> {
 
     /// The score of the images, without their copies, that `is_kept` leaves out.
     pub fn held_out_score(&self, is_kept: &[bool], weights: &Array2<f32>) -> Score {
-        self.pass(&self.strips[..self.originals], |image| !is_kept[image], weights).0
+        let (factors, bias) = self.factors(weights);
+        let of_strip = |strip| self.errors(strip, &factors, &bias, |image| !is_kept[image]).0;
+        let mut score = Score::default();
+        let scores: Vec<Score> = self.strips[..self.originals].par_iter().map(of_strip).collect();
+        scores.into_iter().for_each(|own| score += own);
+        score
     }
 
     /// The weights and biases for centred bytes.
@@ -117,30 +122,43 @@ impl Features<'_> {
         (&weights.slice(s![.., ..-1]) * &self.gain, weights.column(self.count()).to_owned())
     }
 
-    /// The score of the images that count, and the gradient of their summed loss.
-    fn pass(
-        &self,
-        strips: &[Strip],
-        counts: impl Fn(usize) -> bool + Sync,
-        weights: &Array2<f32>,
-    ) -> (Score, Array2<f32>) {
+    /// The weights and biases for the strips' products.
+    fn factors(&self, weights: &Array2<f32>) -> (Weights, Array1<f32>) {
         let (slopes, bias) = self.for_bytes(weights);
-        let offsets = &self.mean - ZERO;
-        let (factors, bias) = (Weights::new(&slopes), bias - slopes.dot(&offsets));
+        (Weights::new(&slopes), bias - slopes.dot(&(&self.mean - ZERO)))
+    }
+
+    /// The score of a strip's images that count, and the gradient of their loss at the logits.
+    fn errors(
+        &self,
+        strip: &Strip,
+        factors: &Weights,
+        bias: &Array1<f32>,
+        counts: impl Fn(usize) -> bool,
+    ) -> (Score, Array2<f32>) {
+        let (mut score, mut errors) = (Score::default(), strip.times(factors) + bias);
+        for (logits, image) in
+            flat_mut(&mut errors).chunks_exact_mut(bias.len()).zip(strip.images.clone())
+        {
+            match counts(image) {
+                true => logits_to_errors(logits, self.labels.classes[image], &mut score),
+                false => logits.fill(0.0),
+            }
+        }
+        (score, errors)
+    }
+
+    /// The score of the kept images, and the gradient of their summed loss.
+    fn pass(&self, is_kept: &[bool], weights: &Array2<f32>) -> (Score, Array2<f32>) {
+        let ((factors, bias), strips) = (self.factors(weights), &self.strips);
+        let (size, offsets) = ((bias.len(), self.count()), &self.mean - ZERO);
         let part = |strips: &[Strip]| {
             let (mut score, mut sums, mut totals) =
-                (Score::default(), Blocks::zeros(slopes.dim()), Array1::<f32>::zeros(bias.len()));
+                (Score::default(), Blocks::zeros(size), Array1::<f32>::zeros(bias.len()));
             for strip in strips {
-                let mut errors = strip.times(&factors) + &bias;
-                for (logits, image) in
-                    flat_mut(&mut errors).chunks_exact_mut(bias.len()).zip(strip.images.clone())
-                {
-                    match counts(image) {
-                        true => logits_to_errors(logits, self.labels.classes[image], &mut score),
-                        false => logits.fill(0.0),
-                    }
-                }
+                let (own, errors) = self.errors(strip, &factors, &bias, |image| is_kept[image]);
                 strip.add_times(&errors, &mut sums);
+                score += own;
                 totals += &errors.sum_axis(Axis(0));
             }
             (score, sums, totals)
@@ -150,7 +168,7 @@ impl Features<'_> {
         let parts: Vec<_> = strips.par_chunks(strips.len().div_ceil(parts)).map(part).collect();
 
         let (mut score, mut sums, mut totals) =
-            (Score::default(), Array2::zeros(slopes.dim()), Array1::zeros(bias.len()));
+            (Score::default(), Array2::zeros(size), Array1::zeros(bias.len()));
         for part in parts {
             score += part.0;
             part.1.add_to(&mut sums);
@@ -171,16 +189,13 @@ impl Features<'_> {
 /// Replaces one image's logits with the loss's gradient: its probabilities less its label.
 pub fn logits_to_errors(logits: &mut [f32], label: usize, score: &mut Score) {
     let top = logits.iter().copied().fold(f32::MIN, f32::max);
-    let shortfall = top - logits[label];
+    let (shortfall, is_right) =
+        (top - logits[label], logits.iter().position(|&logit| logit == top) == Some(label));
     logits.iter_mut().for_each(|logit| *logit = simd::exp((*logit - top).max(-40.0)));
     let total: f64 = logits.iter().map(|&weight| f64::from(weight)).sum();
     logits.iter_mut().for_each(|weight| *weight /= total as f32);
     logits[label] -= 1.0;
-    *score += Score {
-        loss: total.ln() + f64::from(shortfall),
-        right: usize::from(shortfall == 0.0),
-        count: 1,
-    };
+    *score += Score { loss: total.ln() + f64::from(shortfall), right: is_right.into(), count: 1 };
 }
 
 /// The mean loss on the kept images, plus `penalty / 2` times the squared weights.
@@ -199,8 +214,7 @@ impl Regression<'_> {
 
 impl Problem for Regression<'_> {
     fn evaluate(&self, weights: &Array2<f32>) -> (f64, Array2<f32>) {
-        let (score, mut gradient) =
-            self.features.pass(&self.features.strips, |image| self.is_kept[image], weights);
+        let (score, mut gradient) = self.features.pass(self.is_kept, weights);
         let slopes = weights.slice(s![.., ..-1]);
         gradient /= score.count as f32;
         gradient.slice_mut(s![.., ..-1]).scaled_add(self.penalty, &slopes);

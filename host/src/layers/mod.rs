@@ -41,6 +41,11 @@ pub trait Kind {
         2
     }
 
+    /// Whether its outputs have no natural bound, so that they need calibration.
+    fn has_ranges(&self) -> bool {
+        true
+    }
+
     /// Whether training changes the layers below too.
     fn trains_those_below(&self) -> bool {
         false

@@ -59,6 +59,10 @@ impl Kind for Pixels {
         1
     }
 
+    fn has_ranges(&self) -> bool {
+        false
+    }
+
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
         if session.is_new() && self.components().are_changed() {
             store_whitening(&*inputs.all()?, Some(self.components()), session.tensors());

@@ -1,9 +1,12 @@
-//! Normal and gamma variates by the thousand, from loops that vectorize.
+//! Binary, normal and gamma variates by the thousand, from loops that vectorize.
 
+use ndarray::Array2;
 use rand::{Rng, RngExt};
 use rand_distr::Gamma;
 use zerocopy::IntoBytes;
 
+use super::flat_mut;
+use super::random::Key;
 use super::simd::{self, ln};
 
 /// Fills an even number of places with standard normal variates, by the Box-Muller transform.
@@ -49,6 +52,16 @@ pub fn gammas(stream: &mut impl Rng, shape: f32, draws: &mut [f32], spare: &mut 
     }
 }
 
+/// Binary states with these probabilities.
+pub fn states(mut units: Array2<f32>, key: Key) -> Array2<f32> {
+    let mut draws = vec![0u32; units.len()];
+    key.stream().fill(&mut draws[..]);
+    simd::update(flat_mut(&mut units), &draws, |unit, draw| {
+        *unit = f32::from(((draw >> 8) as i32 as f32) < *unit * (1 << 24) as f32)
+    });
+    units
+}
+
 /// A number above 0 and at most 1, from all but the lowest of 32 random bits.
 #[inline(always)]
 fn uniform(bits: f32) -> f32 {
@@ -70,7 +83,6 @@ mod tests {
     use special::{Error, Gamma};
 
     use super::*;
-    use crate::math::random::Key;
 
     /// The Kolmogorov-Smirnov statistic, which a true sample passes 1.95 once in a thousand times.
     fn misfit(mut draws: Vec<f32>, distribution: impl Fn(f64) -> f64) -> f64 {

@@ -20,8 +20,8 @@ use crate::{Error, Result, files, math};
 pub const MOST_IMAGES: usize = 8;
 /// The most filters in one picture.
 const MOST_FILTERS: usize = 400;
-/// The most values in all images of a sheet.
-const MOST_VALUES: u64 = 1 << 28;
+/// The most pixels in all tiles of a sheet of samples.
+const MOST_PIXELS: u64 = 1 << 28;
 /// The least side of one filter's tile, in pixels.
 const TILE_SIDE: usize = 56;
 const GAP: u32 = 4;
@@ -42,8 +42,14 @@ pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
 }
 
 /// Fails if this many images are too large for one sheet.
-pub fn check_sheet(count: usize, shape: Shape) -> Result<()> {
-    Error::check_limit("values in the sheet", count as u64 * shape.values() as u64, MOST_VALUES)
+pub(crate) fn check_sheet(count: usize, shape: Shape) -> Result<()> {
+    let (zoom, planes) =
+        layout(shape.height as usize, shape.width as usize, shape.channels as usize);
+    Error::check_limit(
+        "pixels in the sheet",
+        count as u64 * (shape.pixels() * planes * zoom * zoom) as u64,
+        MOST_PIXELS,
+    )
 }
 
 /// A folder of pictures that are named by their layer.
@@ -118,11 +124,15 @@ fn tile(map: ArrayView3<f32>) -> RgbImage {
     shaded(map, |value| 128.0 + 127.0 * (value / largest))
 }
 
+/// How much a map is enlarged, and how many pictures stand side by side for its channels.
+fn layout(height: usize, width: usize, channels: usize) -> (usize, usize) {
+    (TILE_SIDE.div_ceil(height.max(width)), if channels == 3 { 1 } else { channels })
+}
+
 /// A map, enlarged if it is small. Channels other than RGB stand side by side.
 fn shaded(map: ArrayView3<f32>, shade: impl Fn(f32) -> f32) -> RgbImage {
     let (height, width, channels) = map.dim();
-    let zoom = TILE_SIDE.div_ceil(height.max(width));
-    let planes = if channels == 3 { 1 } else { channels };
+    let (zoom, planes) = layout(height, width, channels);
     RgbImage::from_fn((width * planes * zoom) as u32, (height * zoom) as u32, |x, y| {
         let (y, x) = (y as usize / zoom, x as usize / zoom);
         let shown = if channels == 3 { [0, 1, 2] } else { [x / width; 3] };

@@ -17,7 +17,7 @@ use crate::tensors::Tensors;
 use crate::{Error, Result};
 
 /// About how many values of examples are prepared at a time, on all threads.
-const PREPARED_VALUES: usize = 1 << 17;
+const PREPARED_VALUES: Range<usize> = 1 << 17..1 << 22;
 /// Over fewer values than this, an epoch's error swings widely by chance.
 const STEADY_VALUES: usize = 20_000;
 /// With centering, the hidden units' centres move after this many updates, and after each epoch.
@@ -59,13 +59,13 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn check(&self) -> Result<()> {
-        require("batch", self.batch, 1..=1 << 15, "from 1 to 32768")?;
+        require("batch", self.batch, 1..=1 << 16, "from 1 to 65536")?;
         require("epochs", self.epochs, 0..=1_000_000, "at most 1000000")?;
         require("steps", self.steps, 1..=10_000, "from 1 to 10000")?;
         require_positive("sigma", self.sigma)?;
         require_positive("learning_rate", self.learning_rate)?;
         require_positive("half_life", self.half_life.unwrap_or(1.0))?;
-        require("momentum", self.momentum, 0.0..1.0, "at least 0 and under 1")?;
+        require("momentum", self.momentum, 0.0..=0.995, "from 0 to 0.995")?;
         require("weight_decay", self.weight_decay, 0.0..1.0, "at least 0 and under 1")?;
         require("sparsity", self.sparsity, 0.0..1.0, "at least 0 and under 1")
     }
@@ -241,9 +241,10 @@ struct Epoch<'a, 'l, E> {
 impl<E: Examples> Epoch<'_, '_, E> {
     /// Gives the summed squared error, and stops early once that is not finite.
     fn learn(&mut self, batches: &[Range<usize>], epoch: u32, is_new: bool, bar: &Bar) -> f64 {
-        let at_once = PREPARED_VALUES
-            .div_ceil(batches[0].len() * self.examples.dim().1)
-            .next_multiple_of(rayon::current_num_threads());
+        let values = batches[0].len() * self.examples.dim().1;
+        let at_once =
+            PREPARED_VALUES.start.div_ceil(values).next_multiple_of(rayon::current_num_threads());
+        let at_once = at_once.min(PREPARED_VALUES.end.div_ceil(values));
         let mut errors = vec![0.0; self.rbms.len()];
         for group in math::split(batches.len(), at_once) {
             let prepared =

@@ -82,7 +82,9 @@ pub fn train(
         if kind.trains_those_below() {
             features = features_of(&model.layers[..index], images, true)?;
         }
-        calibrate(&mut model.layers[index], index, features.as_deref().unwrap_or(images))?;
+        if kind.has_ranges() {
+            calibrate(&mut model.layers[index], index, features.as_deref().unwrap_or(images))?;
+        }
     }
     Ok(Model { is_complete: true, head, ..model })
 }

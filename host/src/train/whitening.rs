@@ -14,6 +14,9 @@ pub const MAX_VALUES: u64 = 16_384;
 /// The variance of rounding to a byte. Less than that is not signal.
 const LEAST_VARIANCE: f32 = 1.0 / (12.0 * 255.0 * 255.0);
 
+/// The rows of a large matrix that one task works on.
+const BAND: usize = 256;
+
 /// `(x - mean) · transform`.
 pub struct Whitening {
     pub mean: Array1<f32>,
@@ -123,11 +126,17 @@ impl Whitening {
     }
 
     /// The map that gives, on raw inputs, what `weights` and `bias` give on whitened ones.
-    pub fn fold(self, weights: Array2<f32>, bias: Array1<f32>) -> Affine {
-        let weights = match self.transform {
-            Transform::Scale(scale) => weights * scale,
-            Transform::Matrix(matrix) => par_product(weights.view(), matrix.t()),
-        };
+    pub fn fold(self, mut weights: Array2<f32>, bias: Array1<f32>) -> Affine {
+        match self.transform {
+            Transform::Scale(scale) => weights *= scale,
+            Transform::Matrix(matrix) => {
+                let parts = weights.axis_chunks_iter_mut(Axis(0), BAND).into_par_iter();
+                parts.for_each(|mut rows| {
+                    let folded = product(rows.view(), matrix.t());
+                    rows.assign(&folded);
+                });
+            }
+        }
         Affine { weights, centre: self.mean, bias }
     }
 }
@@ -158,7 +167,6 @@ pub fn moments<P: Sync>(parts: &[P], rows: impl Rows<P>) -> (Array1<f32>, f32) {
 
 /// Summed one part at a time. Each band of rows stops at the diagonal, and the rest is mirrored.
 fn covariance<P>(parts: &[P], rows: impl Rows<P>, mean: &Array1<f32>) -> Array2<f32> {
-    const BAND: usize = 256;
     let (mut sums, mut count) = (Array2::<f32>::zeros((mean.len(), mean.len())), 0);
     for part in parts {
         let columns = transposed(&(rows(part) - mean));

@@ -73,10 +73,10 @@ impl<'a> Layer<'a> for Conv<'a> {
                     tile.outlined(
                         #[inline(always)]
                         || {
-                            let is_done =
+                            let quickly =
                                 tile.gather(shifted, &corners, patches.taps(), patches.columns);
-                            if is_done {
-                                Some(())
+                            if quickly.is_some() {
+                                quickly
                             } else {
                                 patches.gather(shifted, &corners, i16::from)
                             }

@@ -36,7 +36,7 @@ pub trait Tile<const L: usize>: Copy {
     }
 
     /// Fills each step of `columns` with the bytes of `map` at its two taps from each corner, if this
-    /// core has a quicker way than one byte at a time. Tells whether it did.
+    /// core has a quicker way than one byte at a time. Otherwise it gives `None`.
     #[inline(always)]
     fn gather(
         self,
@@ -44,8 +44,8 @@ pub trait Tile<const L: usize>: Copy {
         _corners: &[usize; L],
         _taps: &[[u32; 2]],
         _columns: &mut [[Pair; L]],
-    ) -> bool {
-        false
+    ) -> Option<()> {
+        None
     }
 
     /// Two rows times one column of widened bytes.

@@ -49,14 +49,15 @@ macro_rules! tiles {
             }
 
             /// The four bytes from each place on, with zeros for those past the end.
+            /// `None` if the map has under four.
             #[inline(always)]
-            fn words(self, map: &[u8], wanted: $vector) -> $vector {
-                let Some(last) = map.len().checked_sub(4) else { return wanted };
+            fn words(self, map: &[u8], wanted: $vector) -> Option<$vector> {
+                let last = map.len().checked_sub(4)?;
                 // SAFETY: `self` exists only where the CPU has the features, and no place is past `last`.
                 unsafe {
                     let $places = $least(wanted, $splat(last.min(i32::MAX as usize) as i32));
                     let $map = map.as_ptr().cast();
-                    $word_right($words, $word_left($subtract(wanted, $places), 3))
+                    Some($word_right($words, $word_left($subtract(wanted, $places), 3)))
                 }
             }
         }
@@ -80,14 +81,11 @@ macro_rules! tiles {
                 corners: &[usize; 2 * $width],
                 taps: &[[u32; 2]],
                 columns: &mut [[Pair; 2 * $width]],
-            ) -> bool {
-                if map.len() < 4 {
-                    return false;
-                }
+            ) -> Option<()> {
                 let mut places = [0u32; 2 * $width];
                 places.iter_mut().zip(corners).for_each(|(place, &corner)| *place = corner as u32);
                 let corners: [$vector; 2] = transmute!(places);
-                let (mut start, mut words) = (0, [self.words(map, corners[0]), self.words(map, corners[1])]);
+                let (mut start, mut words) = (0, [self.words(map, corners[0])?, self.words(map, corners[1])?]);
                 for (step, &taps) in columns.iter_mut().zip(taps) {
                     let mut bytes = [corners; 2];
                     // SAFETY: `self` exists only where the CPU has the features.
@@ -96,8 +94,8 @@ macro_rules! tiles {
                             if tap.wrapping_sub(start) > 3 {
                                 let offset = $splat(tap as i32);
                                 start = tap;
-                                words[0] = self.words(map, $add(corners[0], offset));
-                                words[1] = self.words(map, $add(corners[1], offset));
+                                words[0] = self.words(map, $add(corners[0], offset))?;
+                                words[1] = self.words(map, $add(corners[1], offset))?;
                             }
                             let (shift, mask) = ($splat(8 * (tap - start) as i32), $splat(0xFF));
                             *bytes = [$and($word_right(words[0], shift), mask), $and($word_right(words[1], shift), mask)];
@@ -107,7 +105,7 @@ macro_rules! tiles {
                     };
                     *step = transmute!(pairs);
                 }
-                true
+                Some(())
             }
 
             #[inline(always)]

@@ -168,7 +168,10 @@ impl<'a> Tuner<'a> {
                 Bar::new(format!("fine-tuning, epoch {}", epoch + 1), updates),
             );
             let values = net.forward(self.inputs(&sample));
-            let descents = values[..net.0.len()].iter().map(|inputs| Descent::new(inputs, key));
+            net.recentre(&values);
+            average.recentre(&values);
+            let descents =
+                net.0.iter().zip(&values).map(|(layer, inputs)| Descent::new(layer, inputs, key));
             let mut descents = Vec::from_iter(descents);
             let mut order =
                 (0..).flat_map(|round| key.named("order").at(round).shuffled(images.len()));

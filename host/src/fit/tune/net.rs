@@ -47,7 +47,16 @@ impl Net {
         (score, slopes)
     }
 
-    /// Moves this share of the way to `other`.
+    /// Moves each layer's centre to the mean of its inputs among `values`, and keeps its function.
+    pub fn recentre(&mut self, values: &[Array2<f32>]) {
+        for (layer, inputs) in self.0.iter_mut().zip(values) {
+            let mean = inputs.mean_axis(Axis(0)).expect("some inputs");
+            layer.bias += &layer.weights.dot(&(&mean - &layer.centre));
+            layer.centre = mean;
+        }
+    }
+
+    /// Moves this share of the way to `other`, which has the same centres.
     pub fn approach(&mut self, other: &Self, share: f32) {
         let blend = move |own: &mut f32, other: &f32| *own += share * (other - *own);
         for (own, other) in self.0.iter_mut().zip(&other.0) {
@@ -69,20 +78,18 @@ pub fn errors(mut logits: Array2<f32>, labels: &[usize]) -> (Score, Array2<f32>)
 /// Gradient descent for one layer, with steps that do not depend on the scale of its inputs or slopes.
 ///
 /// Inputs are centred and partly whitened, and each unit's slopes are divided by their usual size. So
-/// a step changes the sums for an example by about the rate times its slope over that size.
+/// a step changes the sums for an example by up to about the rate times its slope over that size.
 pub struct Descent {
-    mean: Array1<f32>,
     directions: Directions,
     /// Each unit's recent mean squared slope.
     squares: Array1<f32>,
 }
 
 impl Descent {
-    /// For inputs like these, as rows.
-    pub fn new(inputs: &Array2<f32>, key: Key) -> Self {
-        let mean = inputs.mean_axis(Axis(0)).expect("some inputs");
-        let directions = Directions::new((inputs - &mean).view(), DIRECTIONS, key);
-        Self { mean, directions, squares: Array1::zeros(0) }
+    /// For inputs like these, as rows, at whose mean the layer has its centre.
+    pub fn new(layer: &Affine, inputs: &Array2<f32>, key: Key) -> Self {
+        let directions = Directions::new((inputs - &layer.centre).view(), DIRECTIONS, key);
+        Self { directions, squares: Array1::zeros(0) }
     }
 
     pub fn step(
@@ -98,15 +105,13 @@ impl Descent {
         let floor = 0.1 * self.squares.mean().unwrap_or(0.0) + 1e-20;
         let slopes = slopes / (&self.squares + floor).sqrt();
 
-        let (centred, floor) = (inputs - &self.mean, 1e-3 * self.directions.largest() + 1e-12);
+        let (centred, floor) = (inputs - &layer.centre, 1e-3 * self.directions.largest() + 1e-12);
         let evened = self.directions.scale(centred.clone(), |variance| (variance + floor).recip());
         let length = (&centred * &evened).sum() / inputs.nrows() as f32;
-        let evened = evened * (-rate / length.max(1.0));
+        // With few inputs, the examples' steps pile up in the same directions.
+        let slopes = slopes * (-rate / length.max(inputs.nrows() as f32));
         par_multiply(layer.weights.view_mut(), Accum::Add, slopes.t(), evened.view());
-        // The biases follow their own slopes, and make up for the step at the mean input.
-        let shares = evened.dot(&(&layer.centre - &self.mean))
-            - rate / length.max(1.0).max(inputs.nrows() as f32);
-        layer.bias += &shares.dot(&slopes);
+        layer.bias += &slopes.sum_axis(Axis(0));
     }
 }
 

@@ -55,20 +55,8 @@ pub fn check(settings: &Rbm, input: Shape) -> Result<()> {
             format!("at least 1x1 and smaller than the {}x{} input", input.height, input.width);
         return Err(Error::Recipe(format!("`window` is {height}x{width}, but must be {rule}")));
     }
-    let (count, epochs) = (count(settings, input), settings.epochs.unwrap_or(0));
-    require(
-        "hidden",
-        settings.units(),
-        count..,
-        &format!("at least {count}, one for each window"),
-    )?;
-    let first = settings.merge_after.unwrap_or(0);
-    require(
-        "merge_after",
-        first,
-        ..=epochs,
-        &format!("at most the {epochs} `epochs`, which include these"),
-    )
+    let count = count(settings, input);
+    require("hidden", settings.units(), count.., &format!("at least {count}, one for each window"))
 }
 
 /// The hidden units, shared out evenly. The last group sees the whole image.
@@ -122,6 +110,11 @@ impl Cut {
     }
 }
 
+/// Whether the small RBMs are among the tensors.
+pub fn is_pending(tensors: &Tensors) -> bool {
+    tensors.has("window0.weights")
+}
+
 /// Trains the small RBMs, from where they have got to, and gives the merged one's tensors. Its units
 /// respond as they did, and its visible biases keep the mean reconstruction at the data's mean.
 pub fn train(
@@ -140,7 +133,7 @@ pub fn train(
         let boost = settings.usual_rate(group.units) / settings.usual_rate(settings.units());
         let schedule = Schedule {
             hidden: group.units as usize,
-            epochs: settings.merge_after.unwrap_or(0),
+            epochs: settings.merge_after.unwrap_or(0).min(whole.epochs),
             learning_rate: boost * whole.learning_rate,
             learns_sigma: false,
             ..whole.clone()
@@ -171,6 +164,9 @@ pub fn train(
             for &(from, to) in &cut.links {
                 weights[[unit, from]] = whole.sigma * cut.shares[to] * small[to];
             }
+        }
+        if settings.epochs < settings.merge_after {
+            session.tensors().append(&learner.prefix, own);
         }
     }
     examples.start_epoch(key.named("examples"));

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Kind, MAX_WEIGHTS, Settings, pixels, require};
 use crate::boltzmann::Machine;
 use crate::data::{Augmentation, Images, Source};
+use crate::math::draws;
 use crate::math::random::Key;
 use crate::model::Layer;
 use crate::network::{Curve, Dense, Stage, Windows};
@@ -31,6 +32,7 @@ const LEAST_UPDATES: usize = 2000;
 pub struct Rbm {
     pub visible: Visible,
     pub hidden: Option<u32>,
+    pub binarize: bool,
     pub sigma: f32,
     pub learn_sigma: bool,
     pub whiten: bool,
@@ -71,6 +73,7 @@ impl Default for Rbm {
         Self {
             visible: Visible::Binary,
             hidden: None,
+            binarize: false,
             sigma: 1.0,
             learn_sigma: false,
             whiten: false,
@@ -184,8 +187,7 @@ impl Kind for Rbm {
         let usual_epochs = LEAST_UPDATES.div_ceil(batches).max(10) as u32;
         if self.start == Start::Windows {
             self.window.get_or_insert(Size::Square(8));
-            let first = usual_epochs.min(self.epochs.map_or(u32::MAX, |all| all.div_ceil(2)));
-            let first = *self.merge_after.get_or_insert(first);
+            let first = *self.merge_after.get_or_insert(usual_epochs);
             self.epochs.get_or_insert(first.saturating_add(usual_epochs));
             self.hidden.get_or_insert(32 * merge::count(self, input));
         }
@@ -211,6 +213,11 @@ impl Kind for Rbm {
             ("learn_sigma", self.learn_sigma),
         ];
         needs(&gaussian_keys, self.visible == Visible::Gaussian, "visible = \"gaussian\"")?;
+        needs(
+            &[("binarize", self.binarize)],
+            self.visible == Visible::Binary,
+            "visible = \"binary\"",
+        )?;
         let window_keys = [
             ("window", self.window.is_some()),
             ("merge_after", self.merge_after.is_some()),
@@ -225,6 +232,10 @@ impl Kind for Rbm {
         Ok(Shape::new(1, 1, self.units()))
     }
 
+    fn has_ranges(&self) -> bool {
+        false
+    }
+
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
         let inputs: &Images = &*inputs.all()?;
         if session.is_new() {
@@ -233,9 +244,9 @@ impl Kind for Rbm {
         }
         let whitening = Whitening::load(session.tensors(), inputs.shape.values())?;
         let (mean, key) = (whitening.mean.clone(), session.key().named("start"));
-        let augmentation = self.augmentation();
-        let mut examples = Shuffled { inputs, whitening, augmentation, order: Vec::new(), key };
-        if !session.tensors().has("weights") {
+        let mut examples = Shuffled { settings: self, inputs, whitening, order: Vec::new(), key };
+        // A run that ends before `merge_after` keeps its small RBMs, so that it can be resumed.
+        if !session.tensors().has("weights") || merge::is_pending(session.tensors()) {
             let start = match self.start {
                 Start::Random => self.schedule().random_start(&mean, key),
                 Start::Windows => merge::train(self, inputs.shape, &mean, &mut examples, session)?,
@@ -271,9 +282,9 @@ fn needs(keys: &[(&str, bool)], is_met: bool, need: &str) -> Result<()> {
 
 /// The images, in a new order each epoch.
 struct Shuffled<'a> {
+    settings: &'a Rbm,
     inputs: &'a Images,
     whitening: Whitening,
-    augmentation: Augmentation,
     order: Vec<usize>,
     key: Key,
 }
@@ -289,9 +300,14 @@ impl cd::Examples for Shuffled<'_> {
 
     fn rows(&self, range: Range<usize>) -> Array2<f32> {
         let (key, chosen) = (self.key.at(range.start), &self.order[range]);
-        self.whitening.apply(match self.augmentation.moved(self.inputs, chosen, key) {
+        let rows = match self.settings.augmentation().moved(self.inputs, chosen, key) {
             Some(moved) => moved.floats(&Vec::from_iter(0..moved.len())),
             None => self.inputs.floats(chosen),
+        };
+        self.whitening.apply(if self.settings.binarize {
+            draws::states(rows, key.at(0))
+        } else {
+            rows
         })
     }
 }

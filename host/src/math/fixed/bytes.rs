@@ -107,7 +107,7 @@ impl Right<Bytes> {
 }
 
 impl Left<Bytes> {
-    /// Two factors whose sum is a matrix of floats, to 14 bits or more of its largest value. Its rows
+    /// Two factors whose sum is a matrix of floats, to 13 bits or more of its largest value. Its rows
     /// and columns are both multiples of four in number.
     pub fn limbs(values: &[f32], width: usize) -> [Self; 2] {
         let coarse = Rounding::left(simd::largest(values), 0);
