@@ -1,10 +1,9 @@
 """Runs the factor analysis experiments that the arguments name. Use it through `benches/factor`."""
 
-import sys
-
 import factor_accuracy
 import factor_pictures
 import factor_speed
+from program import run_parts
 
 PARTS = {
     "mnist": factor_accuracy.mnist,
@@ -21,7 +20,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    if not sys.argv[1:] or not set(sys.argv[1:]) <= set(PARTS):
-        sys.exit(f"name one or more of: {', '.join(PARTS)}")
-    for name in sys.argv[1:]:
-        PARTS[name]()
+    run_parts(PARTS)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import affine_transform
 
-from program import ROOT, SCRATCH, retinula, row, table, train
+from program import ROOT, SCRATCH, retinula, row, table, train, verify_on_boards
 
 Keys = dict[str, Any]
 
@@ -22,7 +22,6 @@ METHODS: dict[str, Keys] = {
     "Online VB": {"inference": "online-vb"},
     "Random filters": RANDOM,
 }
-BOARDS = ("qemu-m0", "qemu-m4", "qemu-m55", "qemu-rv32")
 DIGITS: Keys = {"kind": "cfa", "size": 7, "contrast_size": 5, "threshold": 2}
 
 
@@ -95,10 +94,7 @@ def chip() -> None:
     cost = retinula("export", "model", "-o", "model.rtn", "--flash", "64K", "--ram", "12K")
     shutil.copy(SCRATCH / "model.rtn", ROOT / "models/mnist.rtn")
     print({key: cost[key] for key in ("flash_bytes", "ram_bytes", "macs", "features")})
-    table("Board", "Mismatches in 200 images", "Instructions an image", "Stack, bytes")
-    for board in BOARDS:
-        found = retinula("verify", "model.rtn", "mnist", "--board", board, "--limit", 200)
-        row(board, found["mismatches"], f"{found['instructions']:,}", found["stack_bytes"])
+    verify_on_boards("mnist", 200)
 
 
 def passes() -> None:

@@ -2,12 +2,15 @@
 
 import json
 import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = ROOT / "target/release/retinula"
+BOARDS = ("qemu-m0", "qemu-m4", "qemu-m55", "qemu-rv32")
 _scratch = tempfile.TemporaryDirectory()
 SCRATCH = Path(_scratch.name)
 
@@ -56,3 +59,19 @@ def table(*columns: str) -> None:
 def row(*cells: object) -> None:
     """Prints a row of one."""
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def verify_on_boards(data: str, count: int, boards: tuple[str, ...] = BOARDS) -> None:
+    """Verifies `model.rtn` on the first test images, and prints a table."""
+    table("Board", f"Mismatches in {count} images", "Instructions an image", "Stack, bytes")
+    for board in boards:
+        found = retinula("verify", "model.rtn", data, "--board", board, "--limit", count)
+        row(board, found["mismatches"], f"{found['instructions']:,}", found["stack_bytes"])
+
+
+def run_parts(parts: dict[str, Callable[[], None]]) -> None:
+    """Runs those that the arguments name."""
+    if not sys.argv[1:] or not set(sys.argv[1:]) <= set(parts):
+        sys.exit(f"name one or more of: {', '.join(parts)}")
+    for name in sys.argv[1:]:
+        parts[name]()

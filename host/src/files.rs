@@ -3,11 +3,15 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
+
+const SYNC_INTERVAL: Duration = Duration::from_millis(15);
 
 /// Writes a file beside `path`, and moves it there once it is whole and on disk.
 pub fn write_with(
@@ -17,10 +21,20 @@ pub fn write_with(
     // A link is written through, as a plain write would.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let file = create_beside(&target)?;
-    let mut writer = BufWriter::with_capacity(1 << 16, file.as_file());
-    write(&mut writer)?;
-    writer.flush().and_then(|()| file.as_file().sync_all()).map_err(Error::io(path))?;
-    drop(writer);
+    let (handle, (is_done, wait)) = (file.as_file(), mpsc::channel::<()>());
+    std::thread::scope(|scope| {
+        // The disk starts on a long file while the rest is being made.
+        let syncing = scope.spawn(move || {
+            while wait.recv_timeout(SYNC_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                handle.sync_data()?;
+            }
+            handle.sync_all()
+        });
+        let mut writer = BufWriter::with_capacity(1 << 16, handle);
+        let written = write(&mut writer).and_then(|()| writer.flush().map_err(Error::io(path)));
+        drop(is_done);
+        written.and(syncing.join().expect("no panic in a sync").map_err(Error::io(path)))
+    })?;
     file.persist(target).map(drop).map_err(|error| Error::io(path)(error.error))
 }
 

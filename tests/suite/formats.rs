@@ -90,9 +90,12 @@ fn version_2_files_with_factor_layers_give_their_stored_outputs_and_train_on() {
 }
 
 #[test]
-fn the_shipped_digit_model_passes_its_self_test_within_its_budget() {
-    let rtn = Rtn::load(&repository("models/mnist.rtn")).unwrap();
-    let (mut frame, mut scratch) = ([0; 784], vec![0; rtn.model().scratch_bytes()]);
-    rtn.model().self_test(&mut frame, &mut scratch).unwrap();
-    assert!(rtn.bytes().len() <= 64 << 10 && frame.len() + scratch.len() <= 12 << 10);
+fn the_shipped_models_pass_their_self_tests_within_their_budgets() {
+    for (name, flash, ram) in [("mnist", 64 << 10, 12 << 10), ("cifar-10", 256 << 10, 64 << 10)] {
+        let rtn = Rtn::load(&repository(&format!("models/{name}.rtn"))).unwrap();
+        let (mut frame, mut scratch) =
+            (vec![0; rtn.input().shape.values()], vec![0; rtn.model().scratch_bytes()]);
+        rtn.model().self_test(&mut frame, &mut scratch).unwrap();
+        assert!(rtn.bytes().len() <= flash && frame.len() + scratch.len() <= ram, "{name}");
+    }
 }

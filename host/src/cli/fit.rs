@@ -56,9 +56,9 @@ struct Tuning {
     /// Passes over the images [default: chosen on held-out labels]
     #[arg(long, value_name = "N", requires = "fine_tune")]
     epochs: Option<u32>,
-    /// About how far one update moves a hidden unit's input
-    #[arg(long, value_name = "RATE", requires = "fine_tune", default_value_t = fit::Tuning::default().learning_rate)]
-    learning_rate: f32,
+    /// About how far one update moves a hidden unit's input [default: 0.05, or 0.3 from random]
+    #[arg(long, value_name = "RATE", requires = "fine_tune")]
+    learning_rate: Option<f32>,
     /// Start those layers and the head from random weights
     #[arg(long, requires = "fine_tune", conflicts_with = "penalty")]
     random_start: bool,

@@ -216,7 +216,7 @@ impl Problem for Regression<'_> {
     fn evaluate(&self, weights: &Array2<f32>) -> (f64, Array2<f32>) {
         let (score, mut gradient) = self.features.pass(self.is_kept, weights);
         let slopes = weights.slice(s![.., ..-1]);
-        gradient /= score.count as f32;
+        gradient *= (score.count as f32).recip();
         gradient.slice_mut(s![.., ..-1]).scaled_add(self.penalty, &slopes);
         let squares: f64 = slopes.rows().into_iter().map(|row| f64::from(row.dot(&row))).sum();
         (score.loss / score.count as f64 + 0.5 * f64::from(self.penalty) * squares, gradient)
@@ -226,7 +226,7 @@ impl Problem for Regression<'_> {
         let inverse = |variance: f32| (CURVATURE * variance + self.penalty).recip();
         let slopes =
             self.features.directions.scale(gradient.slice(s![.., ..-1]).to_owned(), inverse);
-        let mut step = gradient / CURVATURE;
+        let mut step = gradient * CURVATURE.recip();
         step.slice_mut(s![.., ..-1]).assign(&slopes);
         step
     }

@@ -22,16 +22,18 @@ pub trait Problem {
 struct Past {
     step: Array2<f32>,
     gradient_change: Array2<f32>,
+    /// That change, preconditioned.
+    scaled_change: Array2<f32>,
     curvature: f32,
 }
 
 /// Goes downhill from `point` until five steps together gain less than `tolerance` of the value.
 pub fn minimize(problem: &impl Problem, mut point: Array2<f32>, tolerance: f64) -> Array2<f32> {
     let (mut value, mut gradient) = problem.evaluate(&point);
-    let mut values = vec![value];
+    let (mut values, mut scaled) = (vec![value], problem.precondition(&gradient));
     let mut history = VecDeque::new();
     while values.len() <= MAX_ITERATIONS {
-        let direction = direction(problem, &gradient, &history);
+        let direction = direction(&gradient, &scaled, &history);
         let slope = f64::from(dot(&direction, &gradient));
         let trials = (0..12).map(|shortenings| 0.3f32.powi(shortenings));
         let accepted = trials.take_while(|_| slope < 0.0).find_map(|length| {
@@ -48,12 +50,18 @@ pub fn minimize(problem: &impl Problem, mut point: Array2<f32>, tolerance: f64) 
 
         point += &step;
         let gradient_change = &next_gradient - &gradient;
+        let next_scaled = problem.precondition(&next_gradient);
         let curvature = dot(&step, &gradient_change);
         if curvature > f32::MIN_POSITIVE {
             history.truncate(MEMORY - 1);
-            history.push_front(Past { step, gradient_change, curvature });
+            history.push_front(Past {
+                step,
+                gradient_change,
+                scaled_change: &next_scaled - &scaled,
+                curvature,
+            });
         }
-        (value, gradient) = (next, next_gradient);
+        (value, gradient, scaled) = (next, next_gradient, next_scaled);
         values.push(value);
         if values.iter().nth_back(5).is_some_and(|earlier| earlier - value <= tolerance * value) {
             break;
@@ -62,28 +70,33 @@ pub fn minimize(problem: &impl Problem, mut point: Array2<f32>, tolerance: f64) 
     point
 }
 
-/// The two-loop recursion (Nocedal 1980). The history runs from the newest step to the oldest.
+/// The two-loop recursion (Nocedal 1980), from the gradient and the same preconditioned. The history
+/// runs from the newest step to the oldest.
 fn direction(
-    problem: &impl Problem,
     gradient: &Array2<f32>,
+    scaled: &Array2<f32>,
     history: &VecDeque<Past>,
 ) -> Array2<f32> {
-    let mut direction = -gradient;
+    let (mut rest, mut direction) = (-gradient, -scaled);
     let mut shares = Vec::new();
     for past in history {
-        let share = dot(&past.step, &direction) / past.curvature;
-        direction.scaled_add(-share, &past.gradient_change);
+        let share = dot(&past.step, &rest) / past.curvature;
+        add(&mut rest, -share, &past.gradient_change);
+        add(&mut direction, -share, &past.scaled_change);
         shares.push(share);
     }
-    direction = problem.precondition(&direction);
-    if let Some(Past { gradient_change, curvature, .. }) = history.front() {
-        direction *= curvature / dot(gradient_change, &problem.precondition(gradient_change));
+    if let Some(Past { gradient_change, scaled_change, curvature, .. }) = history.front() {
+        direction *= curvature / dot(gradient_change, scaled_change);
     }
     for (past, share) in history.iter().zip(shares).rev() {
         let excess = dot(&past.gradient_change, &direction) / past.curvature;
-        direction.scaled_add(share - excess, &past.step);
+        add(&mut direction, share - excess, &past.step);
     }
     direction
+}
+
+fn add(sum: &mut Array2<f32>, factor: f32, term: &Array2<f32>) {
+    simd::update(super::flat_mut(sum), super::flat(term), move |sum, term| *sum += factor * term);
 }
 
 fn dot(a: &Array2<f32>, b: &Array2<f32>) -> f32 {

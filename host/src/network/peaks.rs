@@ -140,6 +140,7 @@ impl Work for Peaks<'_, '_> {
         let at_centre: Array1<f32> = weights.dot(centre);
         let biases = [(bias - &at_centre).to_vec(), (bias + &at_centre).to_vec()];
         let (corners, area, channels) = (conv.corners(), conv.pooling.area(), conv.ranges.len());
+        let last = conv.output.pixels() - 1;
         let (mut map, mut extremes) =
             (Map::default(), vec![[[0.0; COLUMNS]; 2]; BLOCKS * filters.vectors]);
 
@@ -159,8 +160,7 @@ impl Work for Peaks<'_, '_> {
                     };
                     for lane in 0..BLOCKS {
                         // Lanes past the last block repeat it, and their results are dropped.
-                        let patch =
-                            (group * BLOCKS + lane).min(conv.output.pixels() - 1) * area + place;
+                        let patch = (group * BLOCKS + lane).min(last) * area + place;
                         tile.corners[lane] = corners[patch];
                         tile.normalizations[lane] =
                             normalizations.get(patch).copied().unwrap_or(plain);

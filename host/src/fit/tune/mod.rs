@@ -31,21 +31,22 @@ const MOST_EPOCHS: u32 = 200;
 const HEAD_RATE: f32 = 0.1;
 
 /// How to fine-tune.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Tuning {
     /// How many layers under the head are changed. If unset, all `rbm` layers at the top are.
     pub layers: Option<usize>,
     /// If unset, held-out labels choose their number.
     pub epochs: Option<u32>,
-    /// About how far one update moves a hidden unit's input for an example.
-    pub learning_rate: f32,
+    /// About how far one update moves a hidden unit's input for an example. If unset, it is 0.05,
+    /// or 0.3 from a random start.
+    pub learning_rate: Option<f32>,
     /// Whether those layers and the head start from random weights.
     pub random_start: bool,
 }
 
-impl Default for Tuning {
-    fn default() -> Self {
-        Self { layers: None, epochs: None, learning_rate: 0.3, random_start: false }
+impl Tuning {
+    fn rate(self) -> f32 {
+        self.learning_rate.unwrap_or(if self.random_start { 0.3 } else { 0.05 })
     }
 }
 
@@ -89,7 +90,7 @@ impl<'a> Tuner<'a> {
             &format!("from 1 to the {most} `rbm` layers at the top"),
         )?;
         require("--epochs", tuning.epochs.unwrap_or(0), ..=1_000_000, "at most 1000000")?;
-        require_positive("--learning-rate", tuning.learning_rate)?;
+        require_positive("--learning-rate", tuning.rate())?;
 
         let (first, mut network) =
             (model.layers.len() - count, train::network(&model.layers, images.shape)?);
@@ -206,7 +207,7 @@ impl<'a> Tuner<'a> {
             net.0.iter_mut().zip(descents).zip(slopes).enumerate()
         {
             let share = if index == self.hidden.len() { HEAD_RATE } else { 1.0 };
-            descent.step(layer, &values[index], slopes, share * self.tuning.learning_rate);
+            descent.step(layer, &values[index], slopes, share * self.tuning.rate());
             if let Some(Some(windows)) = self.windows.get(index) {
                 windows.confine(&mut layer.weights);
             }
