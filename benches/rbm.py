@@ -145,7 +145,7 @@ def likelihood() -> None:
     for steps in (10_000, 100_000):
         found = retinula("score", "model", "mnist", "--likelihood", "--steps", steps)
         row(f"{steps:,}", f"{found['log_likelihood']:.2f}", f"{found['standard_error']:.2f}")
-    retinula("sample", "model", "-o", ROOT / "docs/samples.png")
+    retinula("sample", "model", "--start", "noise", "-o", ROOT / "docs/samples.png")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 //! Plumbing for files: writing so that a failure loses nothing, decoding text, finding the cache.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -52,6 +53,18 @@ pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path
         return Err(Error::Setting(format!("{output} is an input; choose another output file")));
     }
     create_beside(output).map(drop)
+}
+
+/// Fails if two of a command's outputs are the same file.
+pub fn check_distinct<'a>(outputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let mut seen = HashSet::new();
+    for output in outputs {
+        let place = fs::canonicalize(output).or_else(|_| std::path::absolute(output));
+        if !seen.insert(place.map_err(Error::io(output))?) {
+            return Err(Error::Setting(format!("{} is named for two outputs", output.display())));
+        }
+    }
+    Ok(())
 }
 
 /// The user's cache folder for this program.

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2, Axis};
 use rand::RngExt;
 use retinula::Shape;
-use retinula::boltzmann::{Annealing, Machine, sample, score};
+use retinula::boltzmann::{Annealing, Machine, Start, sample, score};
 use retinula::data::Images;
 use retinula::export::{export, export_generative};
 use retinula::model::Model;
@@ -121,10 +121,12 @@ fn samples_have_the_exact_means_and_correlations() {
     let (images, exact) =
         (every_image().bytes.mapv(|byte| f64::from(byte / 255)), distribution(&model));
     let expected = (&images * &exact.insert_axis(Axis(1))).t().dot(&images);
-    let drawn = sample(&model, 10_000, 100, 0).unwrap().rows.mapv(f64::from);
-    let mut found = drawn.t().dot(&drawn) / 10_000.0;
-    found.diag_mut().assign(&drawn.mean_axis(Axis(0)).unwrap());
-    assert!((found - expected).iter().all(|error| error.abs() < 0.015));
+    for start in [Start::Noise, Start::Data] {
+        let drawn = sample(&model, 10_000, start, Some(300), 0).unwrap().rows.mapv(f64::from);
+        let mut found = drawn.t().dot(&drawn) / 10_000.0;
+        found.diag_mut().assign(&drawn.mean_axis(Axis(0)).unwrap());
+        assert!((found - &expected).iter().all(|error| error.abs() < 0.015), "{start:?}");
+    }
 }
 
 #[test]
@@ -151,8 +153,8 @@ fn a_transposed_start_leaves_a_belief_network_s_distribution_as_it_is() {
     assert!(gaps.std(0.0) < 1e-4, "{gaps}");
 
     let one_layer = Model { layers: model.layers[..1].to_vec(), ..model.clone() };
-    let [deep, shallow] =
-        [&model, &one_layer].map(|model| sample(model, 10_000, 100, 0).unwrap().rows);
+    let [deep, shallow] = [&model, &one_layer]
+        .map(|model| sample(model, 10_000, Start::Noise, Some(100), 0).unwrap().rows);
     assert!((deep.t().dot(&deep) - shallow.t().dot(&shallow)).iter().all(|gap| gap.abs() < 250.0));
 }
 

@@ -306,6 +306,30 @@ fn flips_and_shifts_teach_a_head_what_its_images_do_not_show() {
 }
 
 #[test]
+fn faint_objects_are_refused_by_binary_units_with_advice_that_works() {
+    let mut images = noise(400, Shape::new(8, 8, 1), 0);
+    images.bytes.indexed_iter_mut().for_each(|((image, i), byte)| {
+        *byte = 120 + *byte / 64 + 20 * u8::from(i / 4 == image % 2)
+    });
+    let labels = Labels { names: vec!["a".into(), "b".into()], classes: [0, 1].repeat(200) };
+    let fitted = |keys: &str| {
+        let mut model = trained(&images, &format!("[[layer]]\nkind = 'rbm'\n{keys}"));
+        fit::fit(&mut model, &images, &labels, Default::default())
+    };
+    assert_mentions(
+        &fitted("").unwrap_err().to_string(),
+        &["vary by only", "visible = \"gaussian\""],
+    );
+    for keys in ["", "persistent = true", "start = 'windows'", "shift = 1\nwhiten = true"] {
+        assert_eq!(
+            fitted(&format!("visible = 'gaussian'\n{keys}")).unwrap().validation_accuracy,
+            Some(1.0),
+            "{keys}"
+        );
+    }
+}
+
+#[test]
 fn the_confusion_matrix_counts_the_predictions() {
     let folder = Folder::with_figures();
     folder.run("train train.npy --recipe small.toml -o model");

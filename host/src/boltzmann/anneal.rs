@@ -15,7 +15,7 @@ use crate::progress::Bar;
 use crate::train::Visible;
 
 /// The chains that one task runs.
-const TASK_CHAINS: usize = 32;
+pub(super) const TASK_CHAINS: usize = 32;
 
 /// How much work goes into annealing.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ impl Machine<'_> {
     /// low, by more than its error shows.
     pub fn log_partition(&self, annealing: Annealing, seed: u64) -> Estimate {
         let weights =
-            self.anneal(annealing, 0, Key::new(seed).named("annealing"), |_, weights| weights);
+            self.anneal(annealing, Key::new(seed).named("annealing"), |_, weights| weights);
         let weights = Array1::from_iter(weights.into_iter().flatten());
         let (top, count) =
             (weights.fold(f64::MIN, |top, &weight| weight.max(top)), weights.len() as f64);
@@ -54,32 +54,27 @@ impl Machine<'_> {
         Estimate { value: start + top + mean.ln(), error: ratios.std(1.0) / mean / count.sqrt() }
     }
 
-    /// Runs the path, and then this many more steps of the RBM's own. For each group of chains, gives
+    /// Runs the path. For each group of chains, gives
     /// what `keep` makes of their last hidden states and their log-weights.
     pub(super) fn anneal<T: Send>(
         &self,
         annealing: Annealing,
-        more: usize,
         key: Key,
         keep: impl Fn(Array2<f32>, Array1<f64>) -> T + Sync,
     ) -> Vec<T> {
         let tasks = math::split(annealing.chains, TASK_CHAINS.min(annealing.chains.div_ceil(2)));
-        let bar = Bar::new("annealing", tasks.len() * (annealing.steps + more));
+        let bar = Bar::new("annealing", tasks.len() * annealing.steps);
         // The steps shrink toward the end, where the distribution changes fastest.
-        let heat = |step: usize| {
-            1.0 - (1.0 - step as f64 / annealing.steps as f64).max(0.0).powi(2) as f32
-        };
+        let heat = |step: usize| 1.0 - (1.0 - step as f64 / annealing.steps as f64).powi(2) as f32;
         let bias = |heat: f32| &self.resting_bias * (1.0 - heat) + &self.visible_bias * heat;
         let run = |chains: std::ops::Range<usize>| {
             let (key, resting) = (key.at(chains.start), self.resting_inputs(chains.len()));
             let mut values = self.draw_visible(resting.clone(), key.at(0));
             let (mut hidden, mut weights) = (Array2::zeros((0, 0)), Array1::zeros(chains.len()));
-            for step in 1..=annealing.steps + more {
+            for step in 1..=annealing.steps {
                 let (before, now, inputs) =
                     (heat(step - 1), heat(step), self.hidden_inputs(&values));
-                for (heat, sign) in
-                    [(before, 1.0), (now, -1.0)].into_iter().filter(|_| now != before)
-                {
+                for (heat, sign) in [(before, 1.0), (now, -1.0)] {
                     let bias = bias(heat);
                     for (weight, (values, inputs)) in
                         weights.iter_mut().zip(values.rows().into_iter().zip(inputs.rows()))

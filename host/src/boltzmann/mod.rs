@@ -7,7 +7,7 @@ mod score;
 pub use anneal::{Annealing, Estimate};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 use retinula_kernel::Shape;
-pub use sample::{Samples, sample};
+pub use sample::{Samples, Start, sample};
 pub use score::{Scores, score};
 
 use crate::layers::Settings;
@@ -136,6 +136,11 @@ impl<'a> Machine<'a> {
 
     fn hidden_inputs(&self, values: &Array2<f32>) -> Array2<f32> {
         product(values.view(), self.weights.t()) + &self.hidden_bias
+    }
+
+    /// Draws the hidden states, given the visible values.
+    pub(crate) fn draw_hidden(&self, values: &Array2<f32>, key: Key) -> Array2<f32> {
+        draws::states(probabilities(self.hidden_inputs(values)), key)
     }
 
     fn visible_inputs(&self, hidden: &Array2<f32>) -> Array2<f32> {

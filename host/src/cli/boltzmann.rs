@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use ndarray::Axis;
-use retinula::boltzmann::{self, Annealing, Scores};
+use retinula::boltzmann::{self, Annealing, Scores, Start};
 use retinula::data::{Split, Values, npy};
 use retinula::model::Model;
 use retinula::{Result, files, picture};
@@ -23,16 +23,19 @@ pub struct Sample {
     /// The number of samples
     #[arg(long, value_name = "N", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     count: u32,
-    /// The Gibbs steps for each
-    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
-    steps: u32,
+    /// Where the chains start
+    #[arg(long, default_value = "data")]
+    start: Start,
+    /// The Gibbs steps for each [default: 100 from data, 2000 from noise]
+    #[arg(long, value_name = "N", value_parser = options::at_least_one)]
+    steps: Option<usize>,
 }
 
 impl Sample {
     pub fn run(self, global: &Global) -> Result<()> {
         files::check_output(&self.output, [&*self.model])?;
         let (model, count) = (Model::load(&self.model)?, self.count as usize);
-        let samples = boltzmann::sample(&model, count, self.steps as usize, global.seed)?;
+        let samples = boltzmann::sample(&model, count, self.start, self.steps, global.seed)?;
         picture::rbm::save_samples(&samples, &self.output)?;
         let what = if samples.are_patches { "patches" } else { "images" };
         global.print(

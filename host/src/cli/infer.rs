@@ -60,22 +60,29 @@ impl Eval {
     }
 }
 
-/// One row a label, and one numbered column a predicted class.
+/// One row a label, and one column a predicted class. Long names give way to numbers over the columns.
 fn confusion_table(classes: &[String], rows: &[Vec<usize>]) -> String {
-    let names = Vec::from_iter(
-        classes.iter().zip(1..).map(|(name, number)| format!("{number:>2} {}", printable(name))),
+    let (mut names, length) =
+        (Vec::from_iter(classes.iter().map(|name| printable(name))), |text: &String| {
+            text.chars().count()
+        });
+    let mut heads = names.clone();
+    if names.iter().any(|name| length(name) > 4) {
+        heads = Vec::from_iter((0..names.len()).map(|number| format!("#{number}")));
+        names =
+            Vec::from_iter(heads.iter().zip(names).map(|(head, name)| format!("{head} {name}")));
+    }
+    let counts = rows.iter().map(|row| Vec::from_iter(row.iter().map(usize::to_string)));
+    let lines = Vec::from_iter(
+        [("predicted".to_owned(), heads)].into_iter().chain(names.into_iter().zip(counts)),
     );
-    let margin = names.iter().map(|name| name.chars().count()).fold(9, usize::max);
-    let width =
-        2 + rows.iter().flatten().copied().fold(classes.len(), usize::max).ilog10() as usize;
-    let line = |name: &str, cells: &[usize]| {
+    let margin = lines.iter().map(|(name, _)| length(name)).fold(0, usize::max);
+    let width = 1 + lines.iter().flat_map(|(_, cells)| cells).map(length).fold(0, usize::max);
+    let line = |(name, cells): &(String, Vec<String>)| {
         format!("\n{name:<margin$}")
             + &String::from_iter(cells.iter().map(|cell| format!("{cell:>width$}")))
     };
-    let head = line("predicted", &Vec::from_iter(1..=classes.len()));
-    "\n".to_owned()
-        + &head
-        + &String::from_iter(names.iter().zip(rows).map(|(name, row)| line(name, row)))
+    "\n".to_owned() + &String::from_iter(lines.iter().map(line))
 }
 
 #[derive(clap::Args)]
@@ -116,7 +123,7 @@ pub struct Features {
     /// The array to write, as 32-bit floats
     #[arg(short, long, value_name = "FILE.npy")]
     output: PathBuf,
-    /// Also write each image's mean squared reconstruction error, in levels, as a chip computes
+    /// Also write each image's mean squared reconstruction error, in squared levels, as a chip computes
     /// it. This needs an rbm layer, or a cfa layer that reconstructs
     #[arg(long, value_name = "FILE.npy")]
     errors: Option<PathBuf>,
@@ -129,16 +136,17 @@ pub struct Features {
 
 impl Features {
     pub fn run(self, global: &Global) -> Result<()> {
+        let outputs = [&self.output].into_iter().chain(&self.errors).chain(&self.energies);
+        files::check_distinct(outputs.map(PathBuf::as_path))?;
         self.data.check_output(&self.output, &[&self.model])?;
         let model = AnyModel::load(&self.model)?;
         let images = self.data.images(Split::Test, model.input())?;
         if let Some(path) = &self.errors {
-            self.data.check_output(path, &[&self.model, &self.output])?;
+            self.data.check_output(path, &[&self.model])?;
             npy::save(path, &Values::Floats(model.reconstruction_errors(&images)?.into_dyn()))?;
         }
         if let Some(path) = &self.energies {
-            let others = [&self.model, &self.output].into_iter().chain(&self.errors);
-            self.data.check_output(path, &Vec::from_iter(others.map(PathBuf::as_path)))?;
+            self.data.check_output(path, &[&self.model])?;
             npy::save(path, &Values::Floats(model.free_energies(&images)?.into_dyn()))?;
         }
         let (count, features) = (images.len(), model.feature_count());

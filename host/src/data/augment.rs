@@ -1,5 +1,6 @@
 //! Mirrored and shifted copies of images.
 
+use ndarray::Array2;
 use rand::RngExt;
 use rayon::prelude::*;
 use retinula_kernel::Shape;
@@ -34,7 +35,8 @@ impl Augmentation {
         if self.shift >= sides.min().unwrap_or(1) {
             let shift = self.shift;
             return Err(Error::Setting(format!(
-                "a shift of {shift} is too far for inputs of {shape}"
+                "a shift of {shift} is too far for inputs of {shape}; it goes both ways, unless the \
+                 inputs are one row with a channel for each signal"
             )));
         }
         if self.flip && shape.width == 1 {
@@ -58,6 +60,14 @@ impl Augmentation {
             change.apply(flat(&images.bytes.row(image)), images.shape, flat_mut(&mut to));
         }
         Some(moved)
+    }
+
+    /// These images as rows of floats, each changed at random.
+    pub(crate) fn floats(self, images: &Images, chosen: &[usize], key: Key) -> Array2<f32> {
+        match self.moved(images, chosen, key) {
+            Some(moved) => moved.floats(&Vec::from_iter(0..chosen.len())),
+            None => images.floats(chosen),
+        }
     }
 
     /// The images under each of a few fixed changes: mirrored, and shifted as far as allowed along

@@ -18,11 +18,12 @@ use self::tune::Tuner;
 pub use self::tune::Tuning;
 use crate::data::{Augmentation, Images, Labels};
 use crate::export::export;
+use crate::layers::{Settings, rbm};
 use crate::math::random::Key;
 use crate::model::Model;
 use crate::network::{Affine, Dense, Stage};
 use crate::tensors::Tensors;
-use crate::{Error, Result};
+use crate::{Error, Result, progress};
 
 /// The most classes that a head tells apart.
 pub const MAX_CLASSES: u64 = 10_000;
@@ -177,6 +178,24 @@ pub fn fit(
     Ok(report)
 }
 
+/// Fails if an RBM has ended its training with probabilities that bytes cannot tell apart. A head would
+/// learn only their rounding.
+fn check_resolution(model: &Model, deviation: f32) -> Result<()> {
+    let top = model.layers.last().filter(|top| matches!(top.settings, Settings::Rbm(_)));
+    let Some(top) = top.filter(|_| deviation < 1.0) else { return Ok(()) };
+    let problem = format!(
+        "layer {}'s features vary by only {deviation:.2} levels of a byte",
+        model.layers.len()
+    );
+    if top.errors.len() < rbm::LEAST_EPOCHS {
+        progress::note(format!("{problem}; train it for more epochs"));
+        return Ok(());
+    }
+    let advice =
+        "binary units learn little from low contrast, so train with visible = \"gaussian\"";
+    Err(Error::Setting(format!("{problem}; {advice}")))
+}
+
 fn fit_linear(
     model: &Model,
     images: &Images,
@@ -189,6 +208,7 @@ fn fit_linear(
         let start = Instant::now();
         let features = linear::gather(&export(&model.network()?)?, images, options.augmentation)?;
         feature_seconds = start.elapsed().as_secs_f64();
+        check_resolution(model, features.deviation())?;
         Ok::<_, Error>(linear::fit(features, labels, options.penalty, trial, key))
     };
     let Some(tuning) = options.tuning else {

@@ -81,6 +81,11 @@ impl Gatherer {
         self.rows += bytes.nrows();
     }
 
+    /// The root of the features' mean variance, in levels.
+    pub fn deviation(&self) -> f32 {
+        self.moments.standard().deviation.pow2().mean().unwrap_or(0.0).sqrt()
+    }
+
     pub fn finish(self, labels: &Labels, key: Key) -> Features<'_> {
         let Self { strips, images, moments, sample, .. } = self;
         let Standard { mean, gain, .. } = moments.standard();

@@ -45,9 +45,9 @@ impl Moments {
         self.rows += bytes.nrows();
     }
 
-    pub fn standard(self) -> Standard {
+    pub fn standard(&self) -> Standard {
         let [mean, square] =
-            self.totals.map(|total| total.mapv(|total| total as f64 / self.rows as f64));
+            self.totals.each_ref().map(|total| total.mapv(|total| total as f64 / self.rows as f64));
         let deviation = (square - mean.pow2()).mapv(|variance| variance.max(0.0).sqrt() as f32);
         // The floor keeps a nearly constant feature from getting a weight that 8 bits cannot hold
         // beside the others.

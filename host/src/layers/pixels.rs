@@ -5,10 +5,9 @@ use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, require, require_positive};
-use crate::data::{Images, Source};
+use crate::data::{Augmentation, Images, Source};
 use crate::model::Layer;
 use crate::network::{Affine, Conv, Curve, Dense, Normalize, Patches, Stage};
-use crate::tensors::Tensors;
 use crate::train::Session;
 use crate::train::whitening::{self, Components, Whitening};
 use crate::{Error, Result, math};
@@ -65,7 +64,12 @@ impl Kind for Pixels {
 
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
         if session.is_new() && self.components().are_changed() {
-            store_whitening(&*inputs.all()?, Some(self.components()), session.tensors());
+            store_whitening(
+                &*inputs.all()?,
+                Some(self.components()),
+                Augmentation::default(),
+                session,
+            );
         }
         Ok(())
     }
@@ -107,15 +111,17 @@ pub(super) fn check_components(components: Components, floor: f32, input: Shape)
     Ok(())
 }
 
-/// Stores the whitening of whole images or, without `components`, their centring.
+/// Stores the whitening of whole images, as they are augmented, or, without `components`, their centring.
 pub(super) fn store_whitening(
     images: &Images,
     components: Option<Components>,
-    tensors: &mut Tensors,
+    augmentation: Augmentation,
+    session: &mut Session,
 ) {
     let sample = math::spread(images.len(), STATISTICS_IMAGES);
     let parts = Vec::from_iter(sample.chunks((PART_VALUES / images.shape.values()).clamp(1, 512)));
-    let rows = |part: &&[usize]| images.floats(part);
+    let (key, tensors) = (session.key().named("statistics"), session.tensors());
+    let rows = |part: &&[usize]| augmentation.floats(images, part, key.at(part[0]));
     match components {
         Some(components) => Whitening::store(&parts, rows, components, tensors),
         None => Whitening::store_centring(&parts, rows, tensors),

@@ -24,6 +24,8 @@ const MOST_FILTERS: usize = 400;
 const MOST_PIXELS: u64 = 1 << 28;
 /// The least side of one filter's tile, in pixels.
 const TILE_SIDE: usize = 56;
+/// A signal is drawn as a band of this height.
+const LEAST_HEIGHT: usize = 14;
 const GAP: u32 = 4;
 
 /// Saves pictures of the model's lowest layers in `folder`, and gives their paths.
@@ -32,6 +34,11 @@ pub fn save_layers(model: &Model, images: Option<&Images>, folder: &Path) -> Res
     match model.layers[0].settings {
         Settings::Cfa(_) => factor::add_layers(model, images, &mut album)?,
         _ => rbm::add_layers(model, images, &mut album)?,
+    }
+    if album.paths.is_empty() {
+        return Err(Error::Setting(
+            "a `pixels` layer that does not whiten has nothing to show".into(),
+        ));
     }
     Ok(album.paths)
 }
@@ -43,11 +50,11 @@ pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
 
 /// Fails if this many images are too large for one sheet.
 pub(crate) fn check_sheet(count: usize, shape: Shape) -> Result<()> {
-    let (zoom, planes) =
+    let ([down, across], planes) =
         layout(shape.height as usize, shape.width as usize, shape.channels as usize);
     Error::check_limit(
         "pixels in the sheet",
-        count as u64 * (shape.pixels() * planes * zoom * zoom) as u64,
+        count as u64 * (shape.pixels() * planes * down * across) as u64,
         MOST_PIXELS,
     )
 }
@@ -124,17 +131,18 @@ fn tile(map: ArrayView3<f32>) -> RgbImage {
     shaded(map, |value| 128.0 + 127.0 * (value / largest))
 }
 
-/// How much a map is enlarged, and how many pictures stand side by side for its channels.
-fn layout(height: usize, width: usize, channels: usize) -> (usize, usize) {
-    (TILE_SIDE.div_ceil(height.max(width)), if channels == 3 { 1 } else { channels })
+/// How much a map is enlarged each way, and how many pictures stand side by side for its channels.
+fn layout(height: usize, width: usize, channels: usize) -> ([usize; 2], usize) {
+    let zoom = TILE_SIDE.div_ceil(height.max(width));
+    ([zoom.max(LEAST_HEIGHT / height), zoom], if channels == 3 { 1 } else { channels })
 }
 
 /// A map, enlarged if it is small. Channels other than RGB stand side by side.
 fn shaded(map: ArrayView3<f32>, shade: impl Fn(f32) -> f32) -> RgbImage {
     let (height, width, channels) = map.dim();
-    let (zoom, planes) = layout(height, width, channels);
-    RgbImage::from_fn((width * planes * zoom) as u32, (height * zoom) as u32, |x, y| {
-        let (y, x) = (y as usize / zoom, x as usize / zoom);
+    let ([down, across], planes) = layout(height, width, channels);
+    RgbImage::from_fn((width * planes * across) as u32, (height * down) as u32, |x, y| {
+        let (y, x) = (y as usize / down, x as usize / across);
         let shown = if channels == 3 { [0, 1, 2] } else { [x / width; 3] };
         Rgb(shown.map(|channel| shade(map[[y, x % width, channel]]) as u8))
     })

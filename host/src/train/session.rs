@@ -67,7 +67,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn layer(&mut self) -> &mut Layer {
+    pub(crate) fn layer(&mut self) -> &mut Layer {
         self.model.layers.last_mut().expect("the layer in training")
     }
 

@@ -21,8 +21,14 @@ use crate::{Error, Result};
 /// The examples on which the hidden units' mean activity is found.
 const ACTIVITY_EXAMPLES: usize = 2000;
 
+/// The report's 8×8, as far as it fits, or half of an input that it would cover.
+pub fn default_window(input: Shape) -> Size {
+    let parts = if input.height.max(input.width) > 8 { 1 } else { 2 };
+    Size::Both(input.height.div_ceil(parts).min(8), input.width.div_ceil(parts).min(8))
+}
+
 fn window(settings: &Rbm, input: Shape) -> (u32, u32) {
-    settings.window.unwrap_or(Size::Square(8)).on(input)
+    settings.window.unwrap_or(default_window(input)).on(input)
 }
 
 /// The corners of a grid of windows that covers the image, and of one between its windows.
@@ -49,10 +55,15 @@ pub fn count(settings: &Rbm, input: Shape) -> u32 {
 
 pub fn check(settings: &Rbm, input: Shape) -> Result<()> {
     let (height, width) = window(settings, input);
+    if input.pixels() == 1 {
+        return Err(Error::Recipe(format!(
+            "start = \"windows\" needs an image or a signal, but the input is {input}"
+        )));
+    }
     let fits = (1..=input.height).contains(&height) && (1..=input.width).contains(&width);
     if !fits || (height, width) == (input.height, input.width) {
         let rule =
-            format!("at least 1x1 and smaller than the {}x{} input", input.height, input.width);
+            format!("at least 1x1 and only a part of the {}x{} input", input.height, input.width);
         return Err(Error::Recipe(format!("`window` is {height}x{width}, but must be {rule}")));
     }
     let count = count(settings, input);

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{Kind, MAX_WEIGHTS, Settings, pixels, require};
 use crate::boltzmann::Machine;
 use crate::data::{Augmentation, Images, Source};
-use crate::math::draws;
 use crate::math::random::Key;
+use crate::math::{self, draws};
 use crate::model::Layer;
 use crate::network::{Curve, Dense, Stage, Windows};
 use crate::recipe::Size;
@@ -24,6 +24,11 @@ use crate::{Error, Result};
 
 /// Unless `epochs` is given, a small data set is gone through until it has given this many updates.
 const LEAST_UPDATES: usize = 2000;
+/// A large one is gone through this often.
+pub(crate) const LEAST_EPOCHS: usize = 10;
+
+/// The images whose hidden states are kept, for samples to start from.
+const EXAMPLE_STATES: usize = 64;
 
 /// The keys of an `rbm` layer. `docs/rbm.md` explains each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +53,7 @@ pub struct Rbm {
     pub epochs: Option<u32>,
     pub steps: u32,
     pub persistent: bool,
-    pub centering: bool,
+    pub centering: Option<bool>,
     pub learning_rate: Option<f32>,
     pub half_life: Option<f32>,
     pub momentum: f32,
@@ -89,7 +94,7 @@ impl Default for Rbm {
             epochs: None,
             steps: 1,
             persistent: false,
-            centering: false,
+            centering: None,
             learning_rate: None,
             half_life: None,
             momentum: 0.9,
@@ -119,7 +124,7 @@ impl Rbm {
             epochs: self.epochs.unwrap_or_default(),
             steps: self.steps,
             persistent: self.persistent,
-            centering: self.centering,
+            centering: self.centering.unwrap_or(self.persistent),
             learning_rate: self.learning_rate.unwrap_or_default(),
             half_life: self.half_life,
             momentum: self.momentum,
@@ -162,7 +167,7 @@ impl Rbm {
         let mut tensors = Tensors::default();
         tensors.set("hidden_bias", &below.visible_bias + mean.dot(&below.weights));
         tensors.set("visible_bias", below.hidden_bias);
-        tensors.set("weights", crate::math::transposed(&below.weights));
+        tensors.set("weights", math::transposed(&below.weights));
         Ok(tensors)
     }
 }
@@ -184,9 +189,9 @@ impl Kind for Rbm {
 
     fn complete(&mut self, input: Shape, images: usize) {
         let batches = images.div_ceil(self.batch.max(1) as usize).max(1);
-        let usual_epochs = LEAST_UPDATES.div_ceil(batches).max(10) as u32;
+        let usual_epochs = LEAST_UPDATES.div_ceil(batches).max(LEAST_EPOCHS) as u32;
         if self.start == Start::Windows {
-            self.window.get_or_insert(Size::Square(8));
+            self.window.get_or_insert(merge::default_window(input));
             let first = *self.merge_after.get_or_insert(usual_epochs);
             self.epochs.get_or_insert(first.saturating_add(usual_epochs));
             self.hidden.get_or_insert(32 * merge::count(self, input));
@@ -194,7 +199,7 @@ impl Kind for Rbm {
         self.hidden = Some(self.units());
         self.epochs.get_or_insert(usual_epochs);
         // Chains that run on need weights that change slowly.
-        let caution = if self.persistent { 0.2 } else { 1.0 };
+        let caution = if self.persistent { 0.05 } else { 1.0 };
         self.learning_rate.get_or_insert(caution * self.usual_rate(self.units()));
     }
 
@@ -240,7 +245,7 @@ impl Kind for Rbm {
         let inputs: &Images = &*inputs.all()?;
         if session.is_new() {
             let components = (self.visible == Visible::Gaussian).then(|| self.components());
-            pixels::store_whitening(inputs, components, session.tensors());
+            pixels::store_whitening(inputs, components, self.augmentation(), session);
         }
         let whitening = Whitening::load(session.tensors(), inputs.shape.values())?;
         let (mean, key) = (whitening.mean.clone(), session.key().named("start"));
@@ -256,7 +261,14 @@ impl Kind for Rbm {
         }
         let windows = self.kept_windows(inputs.shape);
         let learner = Learner { windows: windows.as_ref(), ..Learner::sole(self.schedule(), mean) };
-        cd::train(&[learner], &mut examples, session)
+        cd::train(&[learner], &mut examples, session)?;
+
+        drop(examples);
+        let machine = Machine::of(session.layer(), inputs.shape)?;
+        let rows = inputs.floats(&math::spread(inputs.len(), EXAMPLE_STATES));
+        let states = machine.draw_hidden(&machine.values(rows), key.named("example states"));
+        session.tensors().set("example_states", states);
+        Ok(())
     }
 
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
@@ -300,10 +312,7 @@ impl cd::Examples for Shuffled<'_> {
 
     fn rows(&self, range: Range<usize>) -> Array2<f32> {
         let (key, chosen) = (self.key.at(range.start), &self.order[range]);
-        let rows = match self.settings.augmentation().moved(self.inputs, chosen, key) {
-            Some(moved) => moved.floats(&Vec::from_iter(0..moved.len())),
-            None => self.inputs.floats(chosen),
-        };
+        let rows = self.settings.augmentation().floats(self.inputs, chosen, key);
         self.whitening.apply(if self.settings.binarize {
             draws::states(rows, key.at(0))
         } else {
