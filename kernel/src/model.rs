@@ -205,7 +205,7 @@ impl<'a> Model<'a> {
         }
         #[cfg(target_arch = "x86_64")]
         if let Some(tile) = tile::Vnni::detect()
-            && scratch.len() >= self.scratch_for(tile::Vnni::LANES)
+            && scratch.len() >= self.scratch_for(tile::Avx512::LANES)
         {
             return self.run_layers(tile, pixels, scratch, observe).ok_or(too_small);
         } else if let Some(tile) = tile::Avx512::detect()

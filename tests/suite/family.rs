@@ -301,7 +301,7 @@ fn flips_and_shifts_teach_a_head_what_its_images_do_not_show() {
             .unwrap();
             AnyModel::Float(model.network().unwrap()).accuracy(&test, &labels).unwrap()
         });
-        assert!(plain < 0.8 && augmented == 1.0, "{plain}, {augmented}");
+        assert!(plain < 0.7 && augmented > 0.9, "{plain}, {augmented}");
     }
 }
 

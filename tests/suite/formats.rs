@@ -17,26 +17,26 @@ fn stored() -> Folder {
     folder
 }
 
-#[test]
-fn a_version_1_integer_model_gives_its_stored_bytes() {
-    let folder = stored();
-    assert_eq!(
-        folder.run("predict v1.rtn images.npy --json").as_bytes(),
-        folder.read("v1.rtn.jsonl")
-    );
-    let rtn = Rtn::load(&folder.path("v1.rtn")).unwrap();
-    let (mut frame, mut scratch) = ([0; 144], vec![0; rtn.model().scratch_bytes()]);
+/// Checks the stored predictions of a version's integer model, and the features of its float model.
+fn assert_stored_outputs(folder: &Folder, version: &str) {
+    let found = folder.run(&format!("predict {version}.rtn images.npy --json"));
+    assert_eq!(found.as_bytes(), folder.read(&format!("{version}.rtn.jsonl")));
+    let rtn = Rtn::load(&folder.path(&format!("{version}.rtn"))).unwrap();
+    let (mut frame, mut scratch) =
+        (vec![0; rtn.input().shape.values()], vec![0; rtn.model().scratch_bytes()]);
     rtn.model().self_test(&mut frame, &mut scratch).unwrap();
     assert_eq!(rtn.trace(&frame).unwrap(), reference::run(rtn.bytes(), &frame));
+
+    folder.run(&format!("features {version}.safetensors images.npy -o found.npy"));
+    let [found, expected] = ["found.npy", &format!("{version}.features.npy")]
+        .map(|name| folder.load(name).values.to_doubles());
+    assert!((found - expected).iter().all(|difference| difference.abs() < 1e-3));
 }
 
 #[test]
-fn a_version_1_float_model_gives_its_stored_features_and_trains_on() {
+fn version_1_files_give_their_stored_outputs_and_train_on() {
     let folder = stored();
-    folder.run("features v1.safetensors images.npy -o found.npy");
-    let [found, expected] =
-        ["found.npy", "v1.features.npy"].map(|name| folder.load(name).values.to_doubles());
-    assert!((found - expected).iter().all(|difference| difference.abs() < 1e-3));
+    assert_stored_outputs(&folder, "v1");
     assert_eq!(
         AnyModel::load(&folder.path("v1.safetensors")).unwrap().classes(),
         ["bars", "cross", "disc", "ring", "square", "triangle"]
@@ -54,19 +54,7 @@ fn a_version_1_float_model_gives_its_stored_features_and_trains_on() {
 #[test]
 fn version_2_files_with_factor_layers_give_their_stored_outputs_and_train_on() {
     let folder = stored();
-    assert_eq!(
-        folder.run("predict v2.rtn images.npy --json").as_bytes(),
-        folder.read("v2.rtn.jsonl")
-    );
-    let rtn = Rtn::load(&folder.path("v2.rtn")).unwrap();
-    let (mut frame, mut scratch) = ([0; 144], vec![0; rtn.model().scratch_bytes()]);
-    rtn.model().self_test(&mut frame, &mut scratch).unwrap();
-    assert_eq!(rtn.trace(&frame).unwrap(), reference::run(rtn.bytes(), &frame));
-
-    folder.run("features v2.safetensors images.npy -o found.npy");
-    let [found, expected] =
-        ["found.npy", "v2.features.npy"].map(|name| folder.load(name).values.to_doubles());
-    assert!((found - expected).iter().all(|difference| difference.abs() < 1e-3));
+    assert_stored_outputs(&folder, "v2");
     let classes = |lines: &[u8]| {
         let lines = serde_json::Deserializer::from_slice(lines).into_iter::<serde_json::Value>();
         Vec::from_iter(lines.map(|line| line.unwrap()["class"].clone()))
@@ -87,6 +75,20 @@ fn version_2_files_with_factor_layers_give_their_stored_outputs_and_train_on() {
     folder.run("train images.npy --recipe longer.toml -o v2.killed --resume");
     let resumed = Model::load(&folder.path("v2.killed")).unwrap().layers.remove(1).errors;
     assert_eq!(resumed[..resumed.len() - 1], errors);
+}
+
+/// Made from `v3.toml`, with `fit --fine-tune --tune-layers 1` and `export --generative`.
+#[test]
+fn version_3_files_with_windows_and_fine_tuning_give_their_stored_outputs_and_train_on() {
+    let folder = stored();
+    assert_stored_outputs(&folder, "v3");
+    folder.run("features v3.rtn images.npy -o found.npy --energies energies.npy");
+    assert!(folder.read("energies.npy") == folder.read("v3.energies.npy"));
+
+    let recipe = String::from_utf8(folder.read("v3.toml")).unwrap();
+    folder.write("longer.toml", recipe.replace("epochs = 30", "epochs = 31"));
+    folder.run("train images.npy --recipe longer.toml -o v3.safetensors --resume");
+    assert_eq!(Model::load(&folder.path("v3.safetensors")).unwrap().layers[0].errors.len(), 31);
 }
 
 #[test]

@@ -141,6 +141,31 @@ pub fn resealed(rtn: &Rtn, change: impl FnOnce(&mut [u8])) -> Aligned {
 }
 
 #[test]
+fn many_images_at_once_give_what_each_gives_alone() {
+    let shape = Shape::new(7, 13, 3);
+    let stacks: [fn(Builder) -> Builder; 4] = [
+        |model| model.dense(35),
+        |model| model.dense(3).dense(300).linear(4),
+        |model| model.dense(9).conv(5, 2, [1, 1, 1], [1, 1], 7).dense(2).linear(3),
+        |model| model.dense(1).rbm(1),
+    ];
+    for (seed, stack) in (0..8).zip(stacks.into_iter().cycle()) {
+        let (rtn, images) = (stack(Builder::new(shape, seed)).build(), noise(70, shape, seed));
+        let features = rtn.features(&images).unwrap().bytes;
+        let outputs = rtn.map(images.bytes.view(), |output| output.bytes().to_vec()).unwrap();
+        for (image, pixels) in images.bytes.outer_iter().enumerate() {
+            let expected = reference::run(rtn.bytes(), pixels.as_slice().unwrap());
+            let before_head =
+                &expected[expected.len() - 1 - rtn.model().class_names().take(1).count()];
+            assert!(before_head.starts_with(features.row(image).as_slice().unwrap()));
+            assert!(
+                !outputs[image].is_empty() && expected.last().unwrap().starts_with(&outputs[image])
+            );
+        }
+    }
+}
+
+#[test]
 fn an_unknown_version_flag_or_layer_kind_is_refused_despite_a_valid_checksum() {
     let rtn = Builder::new(Shape::new(4, 4, 1), 0).dense(3).build();
     let first_layer = rtn.bytes().len() - rtn.model().layers().next().unwrap().flash_bytes;

@@ -82,13 +82,16 @@ impl<'a> Layer<'a> for Conv<'a> {
                             }
                         },
                     )?;
-                    if contrast_floor > 0 {
+                    let tile = if contrast_floor > 0 {
                         let depth = self.patch().values() as u32;
                         tile.outlined(
                             #[inline(always)]
                             || contrast::normalize(patches.columns, depth, self.record),
                         );
-                    }
+                        tile
+                    } else {
+                        tile.pack_bytes(patches.columns)
+                    };
                     tile.outlined(
                         #[inline(always)]
                         || self.raise_peaks(tile, patches.columns, peaks),

@@ -5,11 +5,15 @@
 #[cfg_attr(tile = "portable", path = "portable.rs")]
 mod native;
 #[cfg(target_arch = "x86_64")]
+mod vnni;
+#[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub use native::Native;
 #[cfg(target_arch = "x86_64")]
-pub use x86::{Avx2, Avx512, Vnni};
+pub use vnni::Vnni;
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Avx512};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::format::Quad;
@@ -46,6 +50,13 @@ pub trait Tile<const L: usize>: Copy {
         _columns: &mut [[Pair; L]],
     ) -> Option<()> {
         None
+    }
+
+    /// Takes columns that hold only bytes, and gives the tile to multiply them with. It may rearrange
+    /// each two steps, so a product must then start at an even one.
+    #[inline(always)]
+    fn pack_bytes(self, _columns: &mut [[Pair; L]]) -> Self {
+        self
     }
 
     /// Two rows times one column of widened bytes.

@@ -13,12 +13,12 @@ use crate::format::Quad;
 /// `$words` reads four bytes at each of a vector of places.
 macro_rules! tiles {
     (
-        $name:ident, $cpu:ident, [$($feature:tt),*], $vector:ty, $width:literal,
+        $name:ident, $cpu:ident, $feature:tt, $vector:ty, $width:literal,
         [$splat:ident, $add:ident, $subtract:ident, $least:ident, $and:ident, $or:ident],
         [$multiply:ident, $left:ident, $right:ident, $word_left:ident, $word_right:ident],
         |$map:ident, $places:ident| $words:expr
     ) => {
-        cpufeatures::new!($cpu, $($feature),*);
+        cpufeatures::new!($cpu, $feature);
 
         #[derive(Clone, Copy)]
         pub struct $name(());
@@ -65,7 +65,7 @@ macro_rules! tiles {
         impl Tile<{ 2 * $width }> for $name {
             #[inline(always)]
             fn outlined<R>(self, work: impl FnOnce() -> R) -> R {
-                $(#[target_feature(enable = $feature)])*
+                #[target_feature(enable = $feature)]
                 fn call<R>(work: impl FnOnce() -> R) -> R {
                     work()
                 }
@@ -85,7 +85,8 @@ macro_rules! tiles {
                 let mut places = [0u32; 2 * $width];
                 places.iter_mut().zip(corners).for_each(|(place, &corner)| *place = corner as u32);
                 let corners: [$vector; 2] = transmute!(places);
-                let (mut start, mut words) = (0, [self.words(map, corners[0])?, self.words(map, corners[1])?]);
+                let (mut start, mut words) =
+                    (0, [self.words(map, corners[0])?, self.words(map, corners[1])?]);
                 for (step, &taps) in columns.iter_mut().zip(taps) {
                     let mut bytes = [corners; 2];
                     // SAFETY: `self` exists only where the CPU has the features.
@@ -98,7 +99,10 @@ macro_rules! tiles {
                                 words[1] = self.words(map, $add(corners[1], offset))?;
                             }
                             let (shift, mask) = ($splat(8 * (tap - start) as i32), $splat(0xFF));
-                            *bytes = [$and($word_right(words[0], shift), mask), $and($word_right(words[1], shift), mask)];
+                            *bytes = [
+                                $and($word_right(words[0], shift), mask),
+                                $and($word_right(words[1], shift), mask),
+                            ];
                         }
                         let [x, y] = bytes;
                         [$or(x[0], $word_left(y[0], 16)), $or(x[1], $word_left(y[1], 16))]
@@ -131,7 +135,8 @@ macro_rules! tiles {
             ) -> [[i32; 2 * $width]; 2] {
                 // Even and odd steps have sums of their own, so that no addition waits for the last.
                 let mut sums: [[[$vector; 2]; 2]; 2] = transmute!([[0i32; $width]; 8]);
-                let ((quads, last_quad), (steps, last_step)) = (weights.as_chunks::<2>(), inputs.as_chunks::<2>());
+                let ((quads, last_quad), (steps, last_step)) =
+                    (weights.as_chunks::<2>(), inputs.as_chunks::<2>());
                 for (quads, steps) in quads.iter().zip(steps) {
                     self.add_step(&mut sums[0], quads[0], steps[0]);
                     self.add_step(&mut sums[1], quads[1], steps[1]);
@@ -153,39 +158,10 @@ macro_rules! tiles {
     };
 }
 
-/// [`tiles`] for 512 bits.
-macro_rules! wide_tiles {
-    ($name:ident, $cpu:ident, $features:tt) => {
-        tiles!(
-            $name,
-            $cpu,
-            $features,
-            __m512i,
-            16,
-            [
-                _mm512_set1_epi32,
-                _mm512_add_epi32,
-                _mm512_sub_epi32,
-                _mm512_min_epu32,
-                _mm512_and_si512,
-                _mm512_or_si512
-            ],
-            [
-                _mm512_madd_epi16,
-                _mm512_slli_epi16,
-                _mm512_srai_epi16,
-                _mm512_slli_epi32,
-                _mm512_srlv_epi32
-            ],
-            |map, places| _mm512_i32gather_epi32::<1>(places, map)
-        );
-    };
-}
-
 tiles!(
     Avx2,
     avx2,
-    ["avx2"],
+    "avx2",
     __m256i,
     8,
     [
@@ -199,5 +175,20 @@ tiles!(
     [_mm256_madd_epi16, _mm256_slli_epi16, _mm256_srai_epi16, _mm256_slli_epi32, _mm256_srlv_epi32],
     |map, places| _mm256_i32gather_epi32::<1>(map, places)
 );
-wide_tiles!(Avx512, avx512, ["avx512bw"]);
-wide_tiles!(Vnni, vnni, ["avx512bw", "avx512vnni"]);
+tiles!(
+    Avx512,
+    avx512,
+    "avx512bw",
+    __m512i,
+    16,
+    [
+        _mm512_set1_epi32,
+        _mm512_add_epi32,
+        _mm512_sub_epi32,
+        _mm512_min_epu32,
+        _mm512_and_si512,
+        _mm512_or_si512
+    ],
+    [_mm512_madd_epi16, _mm512_slli_epi16, _mm512_srai_epi16, _mm512_slli_epi32, _mm512_srlv_epi32],
+    |map, places| _mm512_i32gather_epi32::<1>(places, map)
+);
