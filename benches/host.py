@@ -36,7 +36,9 @@ CONVOLUTIONS = [("fashion-mnist", 24, 7, 3), ("cifar-10", 64, 6, 3), ("cifar-10"
 
 def images(name: str, count: int, *options: object) -> NDArray[np.uint8]:
     """The first images of a data set, which are also left in `images.npy`."""
-    retinula("data", "convert", name, "--limit", count, *options, "-o", "images.npy")
+    # All of Caltech 101's pictures, as its named split has too few.
+    data = retinula("data", "get", name)["folder"] if name == "caltech-101" else name
+    retinula("data", "convert", data, "--limit", count, *options, "-o", "images.npy")
     loaded: NDArray[np.uint8] = np.load(SCRATCH / "images.npy")
     return loaded
 

@@ -167,11 +167,17 @@ impl Network {
     }
 
     /// How many images to pass to [`Self::forward`] at a time: enough to spread the cost of reading
-    /// dense weights, and few enough to bound the memory.
+    /// or rounding the weights, and few enough to bound the memory.
     pub fn batch(&self) -> usize {
         let sizes = self.stages.iter().map(|(_, stage)| stage.output().values());
         let widest = sizes.fold(self.input.shape.values(), usize::max);
-        ((1 << 19) / widest).clamp(1, 128)
+        let weights = self.stages.iter().map(|(_, stage)| match stage {
+            Stage::Conv(Conv { affine, .. }) | Stage::Dense(Dense { affine, .. }) => {
+                affine.weights.len()
+            }
+            _ => 0,
+        });
+        ((8 * weights.fold(1 << 16, usize::max)) / widest).clamp(1, 128)
     }
 }
 

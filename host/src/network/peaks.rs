@@ -20,13 +20,13 @@ type Vector = [f32; COLUMNS];
 /// The largest response of each channel in each block, with its bias.
 pub fn peaks(conv: &Conv, images: ArrayView2<f32>) -> Array2<f32> {
     let mut peaks = Array2::zeros((images.nrows(), conv.output.values()));
-    fixed::dispatch(Peaks { conv, filters: &Filters::new(conv), images, peaks: &mut peaks });
+    fixed::dispatch(Peaks { conv, images, peaks: &mut peaks });
     peaks
 }
 
 /// The weights in pairs along each row of the window.
 struct Filters {
-    /// For each pair, all filters, padded to whole vectors.
+    /// For each strip of filters and each pair, the strip's filters, padded to whole vectors.
     taps: simd::Buffer<u32>,
     vectors: usize,
     /// Where each pair lies from a patch's corner.
@@ -38,7 +38,7 @@ struct Filters {
 }
 
 impl Filters {
-    fn new(Conv { affine, patches, .. }: &Conv) -> Self {
+    fn new(Conv { affine, patches, .. }: &Conv, strip: usize) -> Self {
         let (mut weights, run) =
             (affine.weights.clone(), patches.window.patch(patches.input).row_values());
         let totals = weights.sum_axis(Axis(1));
@@ -60,7 +60,9 @@ impl Filters {
         for (filter, weights) in weights.rows().into_iter().enumerate() {
             let (unit, halves) = rounded(weights);
             let pairs = halves.chunks(run).flat_map(|row| row.chunks(2));
-            for (tap, pair) in filters.taps[filter..].iter_mut().step_by(width).zip(pairs) {
+            let first = filter / strip * strip;
+            let taps = filters.taps[first * filters.offsets.len() + filter - first..].iter_mut();
+            for (tap, pair) in taps.step_by(strip.min(width - first)).zip(pairs) {
                 *tap = u32::from(pair[0]) | u32::from(pair.get(1).copied().unwrap_or(0)) << 16;
             }
             filters.units.push(unit);
@@ -76,8 +78,9 @@ fn rounded(weights: ArrayView1<f32>) -> (f32, Vec<u16>) {
     let mut owed = 0.0;
     let halves = weights.iter().map(|weight| {
         let exact = weight / unit + owed;
-        owed = exact - exact.round();
-        exact.round() as i16 as u16
+        let shifted = exact + simd::ROUNDER;
+        owed = exact - (shifted - simd::ROUNDER);
+        shifted.to_bits() as u16
     });
     (unit, halves.collect())
 }
@@ -127,7 +130,6 @@ fn pair(pairs: &mut Vec<u32>, values: &[i32], part: impl Fn(i32) -> i32) {
 
 struct Peaks<'a, 'i> {
     conv: &'a Conv,
-    filters: &'a Filters,
     images: ArrayView2<'i, f32>,
     peaks: &'a mut Array2<f32>,
 }
@@ -135,7 +137,8 @@ struct Peaks<'a, 'i> {
 impl Work for Peaks<'_, '_> {
     #[inline(always)]
     fn run<L: Lanes>(self, lanes: L) {
-        let Self { conv, filters, images, peaks } = self;
+        let Self { conv, images, peaks } = self;
+        let filters = &Filters::new(conv, L::ACROSS * COLUMNS);
         let Affine { weights, centre, bias } = &conv.affine;
         let at_centre: Array1<f32> = weights.dot(centre);
         let biases = [(bias - &at_centre).to_vec(), (bias + &at_centre).to_vec()];
@@ -263,14 +266,14 @@ impl<L: Lanes> Tile<'_, L> {
         pairs: &[u32],
         first: usize,
     ) -> [[L::Sums; V]; BLOCKS] {
-        let Filters { taps, vectors, offsets, .. } = self.filters;
+        let Filters { taps, offsets, .. } = self.filters;
         // With one length for all patches, an offset's bounds are checked once.
         let mut patches = [pairs; BLOCKS];
         for lane in 0..BLOCKS {
             patches[lane] = &pairs[self.corners[lane]..][..=offsets[offsets.len() - 1]];
         }
-        for (tap, &offset) in taps.as_chunks().0.chunks_exact(*vectors).zip(offsets) {
-            let weights = &tap[first..][..V];
+        let strip = taps.as_chunks().0[first * offsets.len()..].as_chunks::<V>().0;
+        for (weights, &offset) in strip.iter().zip(offsets) {
             for lane in 0..BLOCKS {
                 for vector in 0..V {
                     sums[lane][vector] = self.lanes.add_halves(
