@@ -70,17 +70,21 @@ def wide() -> None:
         row(name, *counts)
 
 
-def bars() -> None:
-    """The other eight bars, some of them narrower, and the pictures of chapters 1 and 2."""
+def pixels() -> None:
+    """Bars a and b, and the pictures of whitening."""
     table("Bar", "Model", "Test accuracy", "Report")
-    learn({"kind": "pixels", "whiten": True, "whiten_floor": 1e-6, "delete": 1000})
+    learn({"kind": "pixels", "whiten": True, "delete": 1000})
     row("a", "Logistic regression on whitened pixels", accuracy(), "37.32%")
     retinula("inspect", "model", "--pictures", ".", "--data", "cifar-10")
     keep("layer1-whitening.png", "whitening.png")
     keep("layer1-spectrum.svg", "spectrum.svg")
-    keep("layer1-covariance.png", "covariance.png")
     learn({"kind": "pixels"})
     row("b", "Logistic regression on pixels", accuracy(), "41.13%")
+
+
+def bars() -> None:
+    """The other six bars, some of them narrower, and the picture of upper units."""
+    table("Bar", "Model", "Test accuracy", "Report")
     learn(WHITENED)
     row("c", "Logistic regression on 2,600 whitened RBM features", accuracy(), "59.61%")
     for bar, hidden, reported in [("f", 1000, "49.78%"), ("g", 4000, "51.53%")]:
@@ -113,15 +117,27 @@ def chip_layers() -> list[Keys]:
     return list(recipe["layer"])
 
 
-def patches() -> None:
-    """The best `patch-rbm` recipe: the chip's, made wider and with no max-pool in layer 2."""
+def best_layers(filters: int) -> list[Keys]:
+    """The chip's recipe, made wider and with no max-pool in layer 2."""
     lower, upper = chip_layers()
     regions = {"pool": 1, "average": 7, "average_stride": 3}
-    upper |= regions | {"filters": 2560, "sparsity": 0.003, "patches": 150_000}
+    upper |= regions | {"filters": filters, "sparsity": 0.003, "patches": 150_000}
+    return [lower | {"filters": 128, "size": 3}, upper]
+
+
+def patches() -> None:
+    """That recipe with 2,560 filters, beside its controls."""
     table("Filters", "Test accuracy")
-    for name, layers in controls([lower | {"filters": 128, "size": 3}, upper]).items():
+    for name, layers in controls(best_layers(2560)).items():
         learn(*layers)
         row(name, accuracy("--flip"))
+
+
+def best() -> None:
+    """The same with 4,096. Its head needs 8 GB."""
+    table("Filters", "Test accuracy")
+    learn(*best_layers(4096))
+    row("Learned", accuracy("--flip"))
 
 
 def chip() -> None:
@@ -149,4 +165,6 @@ def likelihood() -> None:
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (wide, bars, patches, chip, likelihood)})
+    run_parts(
+        {part.__name__: part for part in (wide, pixels, bars, patches, best, chip, likelihood)}
+    )

@@ -1,16 +1,17 @@
 //! `kind = "pixels"`: the input itself as features, whitened or not.
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, ArrayViewMut1};
 use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, require, require_positive};
 use crate::data::{Augmentation, Images, Source};
+use crate::math::{self, simd};
 use crate::model::Layer;
 use crate::network::{Affine, Conv, Curve, Dense, Normalize, Patches, Stage};
 use crate::train::Session;
 use crate::train::whitening::{self, Components, Whitening};
-use crate::{Error, Result, math};
+use crate::{Error, Result};
 
 /// The most images from which the mean and the covariance are taken.
 const STATISTICS_IMAGES: usize = 50_000;
@@ -78,8 +79,9 @@ impl Kind for Pixels {
         let (values, channels) = (input.values(), input.channels as usize);
         if self.components().are_changed() {
             let weights = Array2::eye(values) * (Normalize::LEVELS / 255.0);
-            let affine = Whitening::load(&layer.tensors, values)?
+            let mut affine = Whitening::load(&layer.tensors, values)?
                 .fold(weights, Array1::from_elem(values, 128.0 / 255.0));
+            affine.weights.outer_iter_mut().for_each(|row| round_for_chip(row, channels));
             return Ok(vec![Stage::Dense(Dense::new(input, affine, Curve::Relu))]);
         }
         let zeros = Array1::zeros(channels);
@@ -97,6 +99,18 @@ impl Kind for Pixels {
             shares_range: true,
             output: input,
         })])
+    }
+}
+
+/// Puts a whitening filter on the chip's 8-bit grid. Each rounding error passes to the next pixel, or
+/// the filter's long, faint tail would be lost, and with it what cancels an image's smooth part.
+fn round_for_chip(mut filter: ArrayViewMut1<f32>, channels: usize) {
+    let largest = simd::largest(math::flat(&filter)).max(f32::MIN_POSITIVE);
+    let (step, mut owed) = (largest / 127.0, vec![0.0; channels]);
+    for (index, weight) in filter.indexed_iter_mut().filter(|(_, weight)| weight.abs() < largest) {
+        let exact = *weight + owed[index % channels];
+        *weight = (exact / step).round().clamp(-127.0, 127.0) * step;
+        owed[index % channels] = exact - *weight;
     }
 }
 
