@@ -279,7 +279,7 @@ fn fine_tuning_keeps_windows_and_gives_the_same_file_on_any_number_of_threads() 
 fn flips_and_shifts_teach_a_head_what_its_images_do_not_show() {
     // A bright pixel in row 2 or 6, always in column 1.
     let dots = |column: usize, down: usize| {
-        let mut images = noise(60, Shape::new(9, 9, 1), column as u64);
+        let mut images = noise(60, Shape::new(9, 9, 1), (column + 9 * down) as u64);
         images.bytes.indexed_iter_mut().for_each(|((image, i), byte)| {
             *byte = if i == (2 + image % 2 * 4 + down) * 9 + column { 255 } else { *byte / 2 };
         });
