@@ -1,8 +1,8 @@
 //! Runs the model that follows it in flash, and answers the host over a UART.
 //!
-//! `runner` serves the protocol on every board. Below it, `link` frames messages and logs, `meter`
-//! measures cost and stack, and `memory` finds the model and its buffers. Only `arch` and `boards`
-//! differ between chips. No interrupt is ever enabled.
+//! `runner` and `learning` serve the protocol on every board. Below them, `link` frames messages and
+//! logs, `meter` measures cost and stack, and `memory` finds the model and its buffers. Only `arch`
+//! and `boards` differ between chips. No interrupt is ever enabled.
 
 #![no_std]
 #![no_main]
@@ -10,6 +10,7 @@
 
 mod arch;
 mod boards;
+mod learning;
 mod link;
 mod memory;
 mod meter;

@@ -1,12 +1,13 @@
 //! Serves the host's requests.
 
-use retinula_kernel::Model;
 use retinula_kernel::format::CRC;
 use retinula_kernel::protocol::{
     self, Description, LayerRun, Receiver, Refusal, Reply, Request, Run,
 };
+use retinula_kernel::{Model, Output};
 
 use crate::boards::{Board, Chip};
+use crate::learning::Learning;
 use crate::meter::{self, Stopwatch};
 use crate::{link, memory};
 
@@ -24,14 +25,22 @@ pub fn serve() -> ! {
 
     let mut receiver = Receiver::default();
     loop {
-        let reply = match (link::receive(&mut receiver), &mut runner) {
+        let done = match (link::receive(&mut receiver), &mut runner) {
             (None, _) => Err(Refusal::BadFrame),
-            (Some(Request::Hello), _) => Ok(HELLO),
+            (Some(Request::Hello), _) => {
+                link::send(&HELLO);
+                Ok(())
+            }
             (Some(_), Err(refusal)) => Err(*refusal),
             (Some(request), Ok(runner)) => runner.answer(&request),
         };
-        link::send(&reply.unwrap_or_else(Reply::Refused));
+        done.unwrap_or_else(refuse);
     }
+}
+
+#[inline(never)]
+fn refuse(refusal: Refusal) {
+    link::send(&Reply::Refused(refusal));
 }
 
 /// A model and its buffers.
@@ -41,6 +50,7 @@ struct Runner {
     scratch: &'static mut [u8],
     stopwatch: Stopwatch,
     passed_self_test: bool,
+    learning: Learning,
 }
 
 impl Runner {
@@ -48,8 +58,9 @@ impl Runner {
     fn start() -> Result<Self, Refusal> {
         let model = Model::open(memory::model()).map_err(Refusal::Model)?;
         let (input, scratch_bytes) = (model.input(), model.scratch_bytes());
-        let buffers = memory::take_arena().get_mut(..input.values() + scratch_bytes);
-        let (frame, scratch) = buffers.ok_or(Refusal::OutOfMemory)?.split_at_mut(input.values());
+        let buffers = memory::take_arena().split_at_mut_checked(input.values() + scratch_bytes);
+        let (buffers, spare) = buffers.ok_or(Refusal::OutOfMemory)?;
+        let (frame, scratch) = buffers.split_at_mut(input.values());
         scratch.fill(0xAA);
         let passed_self_test = model.self_test(frame, scratch).is_ok();
         if passed_self_test {
@@ -57,29 +68,41 @@ impl Runner {
         } else {
             defmt::error!("self-test failed");
         }
-        Ok(Self { model, frame, scratch, stopwatch: Stopwatch::calibrate(), passed_self_test })
+        let stopwatch = Stopwatch::calibrate();
+        let learning = Learning::new(spare, stopwatch);
+        Ok(Self { model, frame, scratch, stopwatch, passed_self_test, learning })
     }
 
-    fn answer(&mut self, request: &Request) -> Result<Reply<'static>, Refusal> {
+    /// Each request makes its reply in a function of its own, so that the stack holds only one.
+    fn answer(&mut self, request: &Request) -> Result<(), Refusal> {
         match *request {
-            Request::Hello => Ok(HELLO),
-            Request::Describe => Ok(Reply::Model(Description {
-                checksum: self.model.header().checksum,
-                input: self.model.input(),
-                passed_self_test: self.passed_self_test,
-            })),
-            Request::Pixels { offset, bytes } => {
-                let rest = self.frame.get_mut(offset as usize..);
-                let part = rest.and_then(|rest| rest.get_mut(..bytes.len()));
-                part.ok_or(Refusal::BadOffset)?.copy_from_slice(bytes);
-                Ok(Reply::Stored { offset })
+            Request::Hello | Request::Describe => self.describe(),
+            Request::Pixels { offset, bytes } => link::store(self.frame, offset, bytes),
+            Request::Run => self.run(),
+            Request::Dump { layer } => self.dump(layer),
+            Request::Learn { .. } | Request::Judge => {
+                let output = self.model.run(self.frame, self.scratch).map_err(Refusal::Model)?;
+                self.learning.answer(request, &self.model, &output)
             }
-            Request::Run => self.run().map(Reply::Ran),
-            Request::Dump { layer } => self.dump(layer).map(|length| Reply::Dumped { length }),
+            Request::Start { .. } | Request::Save | Request::State { .. } => {
+                self.learning.answer(request, &self.model, &Output::default())
+            }
         }
     }
 
-    fn run(&mut self) -> Result<Run, Refusal> {
+    #[inline(never)]
+    fn describe(&self) -> Result<(), Refusal> {
+        link::send(&Reply::Model(Description {
+            checksum: self.model.header().checksum,
+            input: self.model.input(),
+            passed_self_test: self.passed_self_test,
+            spare_bytes: self.learning.spare_bytes(),
+        }));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run(&mut self) -> Result<(), Refusal> {
         let Self { model, frame, scratch, stopwatch, .. } = self;
         let mut run = Run {
             image_checksum: CRC.checksum(frame),
@@ -96,20 +119,18 @@ impl Runner {
                 start = Chip::ticks();
             })
         });
-        result.map(|_| run).map_err(Refusal::Model)
+        result.map(|_| link::send(&Reply::Ran(run))).map_err(Refusal::Model)
     }
 
-    fn dump(&mut self, wanted: u8) -> Result<u32, Refusal> {
-        let (mut layer, mut offset) = (0, 0);
+    #[inline(never)]
+    fn dump(&mut self, wanted: u8) -> Result<(), Refusal> {
+        let (mut layer, mut length) = (0, 0);
         let result = self.model.trace(self.frame, self.scratch, &mut |output| {
             if layer == wanted {
-                for bytes in output.chunks(protocol::CHUNK) {
-                    link::send(&Reply::Bytes { offset, bytes });
-                    offset += bytes.len() as u32;
-                }
+                length = link::send_bytes(output);
             }
             layer += 1;
         });
-        result.map(|_| offset).map_err(Refusal::Model)
+        result.map(|_| link::send_dumped(length)).map_err(Refusal::Model)
     }
 }

@@ -4,7 +4,7 @@ use rand::RngExt;
 use retinula_kernel::format::{Header, LayerHeader, MAGIC, RbmRecord, VERSION};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::data::Input;
+use crate::data::{Images, Input};
 use crate::math::random::Key;
 use crate::network::{Dense, Network, Stage};
 use crate::quantize::{self, Record, quantize};
@@ -46,10 +46,25 @@ pub fn export_generative(network: &Network) -> Result<Rtn> {
     assemble(network.input, &network.classes, records)
 }
 
+/// The same model, able to learn classes on a chip. `images` are like those that it will see there.
+pub fn with_learning(rtn: &Rtn, images: &Images, seed: u64) -> Result<Rtn> {
+    let classes = Vec::from_iter(rtn.model().class_names().map(str::to_owned));
+    write(rtn.input(), &classes, &crate::fit::basis(rtn, images, seed)?, rtn.records())
+}
+
 /// Makes a file of records, each with its [`LayerHeader::origin`].
 pub fn assemble<'a>(
     input: Input,
     classes: &[String],
+    records: impl IntoIterator<Item = (&'a str, Record)>,
+) -> Result<Rtn> {
+    write(input, classes, &[], records)
+}
+
+fn write<'a>(
+    input: Input,
+    classes: &[String],
+    basis: &[u8],
     records: impl IntoIterator<Item = (&'a str, Record)>,
 ) -> Result<Rtn> {
     let names: String = classes.iter().flat_map(|name| [name, "\0"]).collect();
@@ -57,7 +72,7 @@ pub fn assemble<'a>(
     Key::new(0).named("test pattern").stream().fill(&mut pattern);
 
     let mut file = vec![0; size_of::<Header>()];
-    for part in [names.as_bytes(), &pattern] {
+    for part in [names.as_bytes(), &pattern, basis] {
         file.extend_from_slice(part);
         file.resize(file.len().next_multiple_of(4), 0);
     }
@@ -75,7 +90,8 @@ pub fn assemble<'a>(
         magic: MAGIC,
         checksum: 0,
         version: VERSION,
-        flags: if input.pad { Header::PADS } else { 0 },
+        flags: if input.pad { Header::PADS } else { 0 }
+            | if basis.is_empty() { 0 } else { Header::LEARNS },
         file_bytes: file.len() as u32,
         scratch_bytes: 0,
         input: input.shape,

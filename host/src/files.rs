@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Error, Result};
 
@@ -42,6 +42,40 @@ pub fn write_with(
 /// [`write_with`] for bytes that are at hand.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |file| file.write_all(bytes).map_err(Error::io(path)))
+}
+
+/// A folder that is written beside its place, and moved there once it is whole.
+pub struct NewFolder {
+    temporary: TempDir,
+    target: PathBuf,
+}
+
+impl NewFolder {
+    /// Fails if anything but an empty folder is at `path`.
+    pub fn start(path: &Path) -> Result<Self> {
+        if path.exists() && !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()) {
+            return Err(Error::Setting(format!(
+                "{} is in the way; name a new or empty folder",
+                path.display()
+            )));
+        }
+        let target = fs::canonicalize(path)
+            .or_else(|_| std::path::absolute(path))
+            .map_err(Error::io(path))?;
+        let parent = target.parent().unwrap_or(&target);
+        let temporary = fs::create_dir_all(parent).and_then(|()| TempDir::new_in(parent));
+        Ok(Self { temporary: temporary.map_err(Error::io(path))?, target })
+    }
+
+    /// Where to write meanwhile.
+    pub fn path(&self) -> &Path {
+        self.temporary.path()
+    }
+
+    /// Moves the folder to its place.
+    pub fn finish(self) -> Result<()> {
+        fs::rename(self.path(), &self.target).map_err(Error::io(&self.target))
+    }
 }
 
 /// Fails now, before any long work, if `output` cannot be written or is one of `inputs`.

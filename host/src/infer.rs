@@ -1,21 +1,21 @@
 //! Running a model of either kind on images.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
-use retinula_kernel::Output;
 use retinula_kernel::format::MAGIC;
+use retinula_kernel::{Anomaly, Output, Shape};
 
-use crate::data::{Images, Input, Labels};
+use crate::data::{Images, Input};
 use crate::export::{export, export_generative};
 use crate::inspect::Summary;
+use crate::learn::Learned;
 use crate::math::flat;
 use crate::model::Model;
-use crate::network::Network;
+use crate::network::{Network, Stage};
 use crate::progress::Bar;
 use crate::rtn::Rtn;
 use crate::{Error, Result};
@@ -29,26 +29,27 @@ pub enum AnyModel {
     Float(Network),
     /// From a `.rtn` file.
     Integer(Rtn),
+    /// From a `.rtn` file and a learned state.
+    Learned(Learned),
 }
 
 /// A head's answer for one image.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Prediction {
     /// An index into [`AnyModel::classes`].
     pub class: usize,
-    /// That class's probability.
+    /// That class's probability. For anomalies, the score over the threshold. With learned classes, the
+    /// root mean square distance from the nearest mean, in levels.
     pub score: f32,
+    /// For anomalies, [`Anomaly::map`]. Otherwise it is empty.
+    pub map: Vec<u8>,
 }
 
-/// How often a head is right, from 0 to 1.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Evaluation {
-    /// The share of images whose predicted class is their label's.
-    pub accuracy: f64,
-    /// The mean of that share in each class that has images.
-    pub balanced_accuracy: f64,
-    /// The number of images for each label and predicted class that occur together.
-    pub confusion: BTreeMap<(usize, usize), usize>,
+impl From<Anomaly<'_>> for Prediction {
+    fn from(found: Anomaly) -> Self {
+        let score = (f64::from(found.score) / f64::from(found.threshold)) as f32;
+        Self { class: found.is_alarm().into(), score, map: found.map.to_vec() }
+    }
 }
 
 impl AnyModel {
@@ -68,7 +69,7 @@ impl AnyModel {
     pub fn input(&self) -> Input {
         match self {
             Self::Float(network) => network.input,
-            Self::Integer(rtn) => rtn.input(),
+            Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => rtn.input(),
         }
     }
 
@@ -77,6 +78,7 @@ impl AnyModel {
         match self {
             Self::Float(network) => network.classes.clone(),
             Self::Integer(rtn) => rtn.model().class_names().map(str::to_owned).collect(),
+            Self::Learned(learned) => learned.classes.clone(),
         }
     }
 
@@ -84,7 +86,7 @@ impl AnyModel {
     pub fn feature_count(&self) -> usize {
         match self {
             Self::Float(network) => network.feature_shape().values(),
-            Self::Integer(rtn) => rtn.feature_shape().values(),
+            Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => rtn.feature_shape().values(),
         }
     }
 
@@ -92,7 +94,7 @@ impl AnyModel {
     pub fn summary(&self) -> Result<Summary> {
         match self {
             Self::Float(network) => Summary::of_network(network),
-            Self::Integer(rtn) => Ok(Summary::of(rtn)),
+            Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => Ok(Summary::of(rtn)),
         }
     }
 
@@ -105,14 +107,16 @@ impl AnyModel {
         let bar = Bar::new("computing features", images.len());
         let batch = match self {
             Self::Float(network) => network.batch(),
-            Self::Integer(_) => (HELD_VALUES / self.feature_count()).clamp(1, 128),
+            _ => (HELD_VALUES / self.feature_count()).clamp(1, 128),
         };
         let compute = |rows: ArrayView2<u8>| match self {
             Self::Float(network) => {
                 bar.advance(rows.nrows());
                 Ok(network.features(rows.mapv(Images::float)))
             }
-            Self::Integer(rtn) => Ok::<_, Error>(rtn.features_of(rows, &bar)?.mapv(Images::float)),
+            Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => {
+                Ok::<_, Error>(rtn.features_of(rows, &bar)?.mapv(Images::float))
+            }
         };
 
         // One group is consumed while the next is computed.
@@ -164,15 +168,45 @@ impl AnyModel {
                 let is_rbm = matches!(network.stages.first(), Some((Some("rbm"), _)));
                 values(&if is_rbm { export_generative } else { export }(&network.without_head())?)
             }
-            Self::Integer(rtn) => values(rtn),
+            Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => values(rtn),
         }
     }
 
-    /// The likeliest class of each image.
+    /// The height and width of its maps, if the model detects anomalies.
+    pub fn map_shape(&self) -> Option<Shape> {
+        let features = match self {
+            Self::Float(network) => matches!(network.stages.last(), Some((_, Stage::Anomaly(_))))
+                .then(|| network.feature_shape()),
+            Self::Integer(rtn) => rtn.detects_anomalies().then(|| rtn.feature_shape()),
+            Self::Learned(learned) => learned.is_normal.then(|| learned.rtn.feature_shape()),
+        };
+        features.map(|features| Shape { channels: 1, ..features })
+    }
+
+    /// The model as one that gives the chip's features.
+    pub fn into_extractor(self) -> Result<Rtn> {
+        match self {
+            Self::Float(network) => export(&network.without_head()),
+            Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => Ok(rtn),
+        }
+    }
+
+    /// The answer for each image.
     pub fn predict(&self, images: &Images) -> Result<Vec<Prediction>> {
         self.require_head()?;
         let bar = Bar::new("predicting", images.len());
+        let on_chip = |rtn: &Rtn| {
+            rtn.map(images.bytes.view(), |output| {
+                bar.advance(1);
+                let class = output.class().expect("a model with a head");
+                let plain =
+                    || Prediction { class, score: output.confidence(class), map: Vec::new() };
+                output.anomaly().map_or_else(plain, Prediction::from)
+            })
+        };
         match self {
+            // The threshold was set on the chip's features.
+            Self::Float(network) if self.map_shape().is_some() => on_chip(&export(network)?),
             Self::Float(network) => {
                 let parts = images.bytes.axis_chunks_iter(Axis(0), network.batch()).into_par_iter();
                 let parts = parts.flat_map_iter(|rows| {
@@ -182,34 +216,9 @@ impl AnyModel {
                 });
                 Ok(parts.collect())
             }
-            Self::Integer(rtn) => rtn.map(images.bytes.view(), |output| {
-                bar.advance(1);
-                let class = output.class().expect("a model with a head");
-                Prediction { class, score: output.confidence(class) }
-            }),
+            Self::Integer(rtn) => on_chip(rtn),
+            Self::Learned(learned) => learned.predict(images, &bar),
         }
-    }
-
-    /// The share of images whose predicted class is their label's.
-    pub fn accuracy(&self, images: &Images, labels: &Labels) -> Result<f64> {
-        Ok(self.evaluate(images, labels)?.accuracy)
-    }
-
-    /// Compares the predicted classes with the labels.
-    pub fn evaluate(&self, images: &Images, labels: &Labels) -> Result<Evaluation> {
-        let labels = Labels { classes: labels.indices_in(&self.classes())?, names: self.classes() };
-        let (mut right, mut confusion) = (vec![0.0; labels.names.len()], BTreeMap::new());
-        for (found, &truth) in self.predict(images)?.iter().zip(&labels.classes) {
-            right[truth] += f64::from(found.class == truth);
-            *confusion.entry((truth, found.class)).or_default() += 1;
-        }
-        let classes = right.iter().zip(labels.counts()).filter(|&(_, count)| count > 0);
-        let shares: Vec<f64> = classes.map(|(right, count)| right / count as f64).collect();
-        Ok(Evaluation {
-            accuracy: right.iter().sum::<f64>() / labels.classes.len() as f64,
-            balanced_accuracy: shares.iter().sum::<f64>() / shares.len() as f64,
-            confusion,
-        })
     }
 
     /// Fails unless the model can classify.
@@ -227,5 +236,5 @@ fn likeliest(logits: ndarray::ArrayView1<f32>) -> Prediction {
     let class = (0..logits.len())
         .fold(0, |best, class| if logits[class] > logits[best] { class } else { best });
     let total: f32 = logits.iter().map(|logit| (logit - logits[class]).exp()).sum();
-    Prediction { class, score: total.recip() }
+    Prediction { class, score: total.recip(), map: Vec::new() }
 }

@@ -9,14 +9,15 @@
 //! 5. [`verify`] proves that both give the same bytes.
 //!
 //! Whatever its kind, a trained layer reduces to a few stages of a [`network`], each of which
-//! [`quantize`] turns into one of the kernel's records. [`infer`] runs either kind of model, and
-//! [`boltzmann`] scores and samples an RBM.
+//! [`quantize`] turns into one of the kernel's records. [`infer`] runs either kind of model,
+//! [`evaluate`] marks its answers, [`learn`] learns as a chip does, and [`boltzmann`] scores and samples an RBM.
 
 #![deny(unsafe_code, missing_docs)]
 
 pub mod boltzmann;
 pub mod data;
 mod error;
+pub mod evaluate;
 pub mod export;
 mod factor;
 pub mod features;
@@ -25,6 +26,7 @@ pub mod fit;
 pub mod infer;
 pub mod inspect;
 pub mod layers;
+pub mod learn;
 mod math;
 pub mod model;
 pub mod network;

@@ -22,7 +22,7 @@ use crate::tensors::Tensors;
 use crate::{Error, Result, files};
 
 /// The version of the description in a file's metadata. Every earlier one is read too.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 /// The metadata key of that description.
 const KEY: &str = "retinula";
 
@@ -42,7 +42,7 @@ pub struct Model {
     /// The features, if they are not the last layer's output as it is.
     #[serde(default)]
     pub features: Option<Features>,
-    /// The classifier.
+    /// The classifier, or the anomaly head.
     pub head: Option<Head>,
 }
 

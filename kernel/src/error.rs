@@ -1,8 +1,10 @@
 use core::fmt;
 
+use crate::Classes;
+use crate::anomaly::MAX_FEATURES;
 use crate::format::{MAX_LAYERS, VERSION};
 
-/// Why a model could not be opened or run.
+/// Why a model could not be opened or run, or could not learn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[cfg_attr(feature = "protocol", derive(serde::Serialize, serde::Deserialize))]
@@ -39,6 +41,26 @@ pub enum Error {
     SelfTest,
     /// The layer is no RBM with a visible half.
     NotGenerative,
+    /// The model was exported without `--learning`, so it cannot learn classes.
+    NoBasis,
+    /// The model has more than [`MAX_FEATURES`] features, so it cannot learn.
+    TooManyFeatures,
+    /// The buffer for learning has no room for what is to be learned.
+    StateSize { needed: u32, found: u32 },
+    /// The buffer does not start with a saved state, of a version that this kernel knows.
+    NotAState,
+    /// A saved state is cut short, or does not match its checksum.
+    DamagedState,
+    /// A saved state, or an output to learn from, is of another model.
+    OtherModel,
+    /// A saved state holds classes where a normal was wanted, or the reverse.
+    OtherGoal,
+    /// A class's name is empty, is longer than [`Classes::MAX_NAME`] bytes, or has a zero byte.
+    BadName,
+    /// The false alarms are not from 1 to 999,999 in a million.
+    BadRate,
+    /// Too little has been learned to give an answer.
+    TooFewExamples,
 }
 
 impl fmt::Display for Error {
@@ -73,6 +95,22 @@ impl fmt::Display for Error {
             Self::NotGenerative => {
                 write!(f, "the layer has no visible units; export with --generative")
             }
+            Self::NoBasis => write!(f, "the model cannot learn classes; export with --learning"),
+            Self::TooManyFeatures => write!(f, "learning takes at most {MAX_FEATURES} features"),
+            Self::StateSize { needed, found } => {
+                write!(f, "the buffer for learning has {found} bytes, but {needed} are needed")
+            }
+            Self::NotAState => write!(f, "not a learned state, or one of a later version"),
+            Self::DamagedState => write!(f, "the learned state is damaged or cut short"),
+            Self::OtherModel => write!(f, "what was learned belongs to a different model"),
+            Self::OtherGoal => {
+                write!(f, "the state holds classes in place of a normal, or the reverse")
+            }
+            Self::BadName => {
+                write!(f, "a learned class's name takes 1 to {} bytes", Classes::MAX_NAME)
+            }
+            Self::BadRate => write!(f, "the false alarms must be from 1 to 999999 in a million"),
+            Self::TooFewExamples => write!(f, "too few examples have been learned"),
         }
     }
 }

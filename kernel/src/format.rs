@@ -8,6 +8,7 @@ use core::ops::Range;
 use crc::{CRC_32_ISO_HDLC, Crc};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::anomaly::Scale;
 use crate::{Pooling, Shape, Window};
 
 /// The first four bytes of a file.
@@ -31,7 +32,7 @@ pub const MAX_BRIGHTNESS_SQUARED: u32 = (2 * CONTRAST_LENGTH).pow(2);
 /// The checksum of files, layer outputs and frames: the CRC-32 of zlib.
 pub static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
 
-/// The start of a file. The class names, the test pattern and the layers follow, in that order.
+/// The start of a file. The class names, the test pattern, any [`BasisRecord`] and the layers follow.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Header {
@@ -41,7 +42,7 @@ pub struct Header {
     pub checksum: u32,
     /// [`VERSION`].
     pub version: u16,
-    /// [`Self::PADS`], or zero.
+    /// Any of [`Self::PADS`] and [`Self::LEARNS`].
     pub flags: u16,
     /// The length of the whole file.
     pub file_bytes: u32,
@@ -62,8 +63,30 @@ pub struct Header {
 impl Header {
     /// The flag of a model whose frames are resized by [`resize_padded`](crate::resize_padded).
     pub const PADS: u16 = 1;
+    /// The flag of a file with a [`BasisRecord`].
+    pub const LEARNS: u16 = 2;
     /// The offset at which the checksummed bytes begin.
     pub const CHECKED_FROM: usize = core::mem::offset_of!(Self, version);
+}
+
+/// What learning classes needs. These follow: a [`Rescale`] a direction, the directions as weights, and
+/// for each mean its features and its coordinates as `i32`. The means together are padded to 4.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct BasisRecord {
+    /// The number of the model's features.
+    pub features: u32,
+    /// The number of directions that count for less in a distance.
+    pub directions: u32,
+    /// The number of means, of the head's classes.
+    pub means: u32,
+}
+
+impl BasisRecord {
+    /// The most directions.
+    pub const MAX_DIRECTIONS: usize = 32;
+    /// The units of a coordinate in one level of a byte.
+    pub const LEVEL: u32 = 16;
 }
 
 /// The start of a layer's record.
@@ -262,6 +285,24 @@ impl RbmRecord {
     pub const LEVELS: i32 = 64;
     /// The most inputs of a layer that has a visible half.
     pub const MAX_VISIBLE: usize = 1 << 20;
+}
+
+/// The anomaly head, which must come last. These follow: each cell's usual distance and each
+/// prototype's sum of squares, as `u32`, and the prototypes less [`Self::ZERO`] as weights.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct AnomalyRecord {
+    /// The number of prototypes.
+    pub prototypes: u32,
+    /// The step to a score.
+    pub scale: Scale,
+}
+
+impl AnomalyRecord {
+    /// This record's [`LayerHeader::kind`].
+    pub const KIND: u32 = 10;
+    /// The level of a prototype that a weight of 0 stands for. No level is above twice this.
+    pub const ZERO: u8 = 127;
 }
 
 /// Units that see the same window of a map, with all its channels.

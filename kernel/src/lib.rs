@@ -16,6 +16,8 @@
 //! The crate has three levels. [`Model`] checks a file and walks its layers. Each kind of layer
 //! reads its record in place ([`mod@format`]) and reduces its work to products of weights and
 //! columns. Those products, the tiles, are the only code that differs between cores.
+//!
+//! [`Classes`] and [`Normal`] go on learning from a model's [`Output`], in a buffer of their own.
 
 #![no_std]
 #![deny(unsafe_code, missing_docs)]
@@ -23,10 +25,12 @@
 #[cfg(target_endian = "big")]
 compile_error!("a .rtn file is read in place, which needs a little-endian target");
 
+pub mod anomaly;
 mod contrast;
 mod error;
 pub mod format;
 mod layers;
+mod learn;
 mod model;
 mod output;
 #[cfg(feature = "protocol")]
@@ -35,7 +39,9 @@ mod resize;
 mod shape;
 mod tile;
 
+pub use anomaly::Anomaly;
 pub use error::Error;
+pub use learn::{Classes, Goal, Learner, Match, Normal};
 pub use model::{LayerInfo, Model, required_scratch, scratch_bytes};
 pub use output::Output;
 pub use resize::{Area, resize, resize_padded};

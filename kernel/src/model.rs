@@ -11,6 +11,7 @@ use zerocopy::FromBytes;
 use crate::error::saturate;
 use crate::format::{CRC, Header, LayerHeader, MAGIC, MAX_LAYERS, Reader, VERSION};
 use crate::layers::{AnyLayer, Buffers, Placement, Plan};
+use crate::learn::Basis;
 use crate::tile::{self, LANES, Tile};
 use crate::{Error, Output, Shape, resize, resize_padded};
 
@@ -23,6 +24,10 @@ pub struct Model<'a> {
     header: &'a Header,
     names: &'a str,
     pattern: &'a [u8],
+    /// From the [`BasisRecord`](crate::format::BasisRecord) on, or empty.
+    basis: &'a [u8],
+    /// The shape of what the head takes.
+    features: Shape,
     /// The bytes of features that are collected from the layers.
     collected: usize,
     /// Each layer's record, from its [`LayerHeader`] on.
@@ -108,11 +113,13 @@ impl<'a> Model<'a> {
                 _ => is_held = true,
             }
             shape = plan.output;
+            model.features = if classes > 0 { model.features } else { shape };
             let record = start.get(..start.len() - rest.0.len()).ok_or(bad)?;
             model.records.push(record).map_err(|_| Error::TooManyLayers)?;
         }
         let is_whole = !model.records.is_empty() && is_joined == (model.collected > 0);
-        if !is_whole || model.class_names().count() != classes {
+        let suits = |basis: Basis| basis.record.features as usize == model.features.values();
+        if !is_whole || model.class_names().count() != classes || !model.basis().is_none_or(suits) {
             return Err(Error::BadHeader);
         }
         Ok(model)
@@ -122,11 +129,17 @@ impl<'a> Model<'a> {
         let header: &Header = file.record()?;
         let names = str::from_utf8(file.padded(header.names_bytes)?).ok()?;
         let pattern = file.padded(header.pattern_bytes)?;
+        let basis = if header.flags & Header::LEARNS == 0 { &[] } else { file.0 };
+        if header.flags & Header::LEARNS != 0 {
+            Basis::parse(file)?;
+        }
         let is_valid = header.input.is_valid() && !pattern.is_empty();
         is_valid.then_some(Self {
             header,
             names,
             pattern,
+            basis,
+            features: header.input,
             collected: 0,
             records: heapless::Vec::new(),
         })
@@ -140,6 +153,15 @@ impl<'a> Model<'a> {
     /// The shape of the image that [`Self::run`] takes.
     pub fn input(&self) -> Shape {
         self.header.input
+    }
+
+    /// The shape of [`Output::features`]. An anomaly map has its height and width.
+    pub fn features(&self) -> Shape {
+        self.features
+    }
+
+    pub(crate) fn basis(&self) -> Option<Basis<'a>> {
+        Basis::parse(&mut Reader(self.basis))
     }
 
     /// Whether the model was trained on images that were padded to its input, and not stretched.
@@ -303,7 +325,7 @@ impl<'a> Model<'a> {
         // The last output: it starts at the low end, or ends within 3 bytes of the high end.
         let (mut held, mut is_high) = (0usize, true);
         let (mut values, mut collected) = (pixels.len(), 0);
-        let (mut logit_step, mut error, mut energy) = (None, None, None);
+        let (mut head, mut error, mut energy) = (None, None, None);
         for (layer, plan) in self.walk(L) {
             let (map, free) = take_end(scratch, held, is_high)?;
             let bytes = plan.output_bytes();
@@ -337,13 +359,11 @@ impl<'a> Model<'a> {
                 Placement::InPlace => {}
                 _ => is_high = !is_high,
             }
-            held = bytes;
+            let input = core::mem::replace(&mut held, bytes);
             let output = &*take_end(scratch, held, is_high)?.0;
             observe(output);
             match plan.placement {
-                Placement::Scores { logit_step: step } => {
-                    (logit_step, values) = (Some(step), bytes)
-                }
+                Placement::Scores { logit_step, .. } => head = Some((logit_step, input)),
                 Placement::WithError => error = error.or(output.last_chunk().copied()),
                 Placement::WithEnergy => {
                     error = error.or(output.last_chunk().copied());
@@ -352,13 +372,16 @@ impl<'a> Model<'a> {
                 _ => {}
             }
         }
-        let output = if held == 0 { features } else { take_end(scratch, held, is_high)?.0 };
-        Output::new(
-            output.get(..values)?,
-            logit_step,
-            error.map(u32::from_le_bytes),
-            energy.map(i32::from_le_bytes),
-        )
+        let (error, energy) = (error.map(u32::from_le_bytes), energy.map(i32::from_le_bytes));
+        let (last, rest) = take_end(scratch, held, is_high)?;
+        let Some((logit_step, input)) = head else {
+            let bytes = if held == 0 { features } else { last }.get(..values)?;
+            return Some(Output { bytes, features: bytes, error, energy, ..Output::default() });
+        };
+        let features = if input == 0 { features } else { take_end(rest, input, !is_high)?.0 };
+        let features = features.get(..self.features.values()).unwrap_or_default();
+        let scores = <[i32]>::ref_from_prefix_with_elems(last, values).ok()?.0;
+        Some(Output { bytes: last, features, scores, logit_step, error, energy })
     }
 }
 
@@ -401,7 +424,7 @@ fn whole_file(bytes: &[u8]) -> Result<&[u8], Error> {
     if version != VERSION {
         return Err(Error::UnknownVersion(version));
     }
-    if flags & !Header::PADS != 0 {
+    if flags & !(Header::PADS | Header::LEARNS) != 0 {
         return Err(Error::UnknownFlags(flags));
     }
     let cut = Error::Truncated { expected: file_bytes, found: saturate(bytes.len()) };

@@ -1,33 +1,36 @@
 use rand_core::Rng;
-use zerocopy::FromBytes;
+
+use crate::Anomaly;
 
 /// What a model computed. It borrows the scratch buffer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Output<'a> {
-    bytes: &'a [u8],
-    scores: &'a [i32],
-    logit_step: f32,
-    error: Option<u32>,
-    energy: Option<i32>,
+    pub(crate) bytes: &'a [u8],
+    pub(crate) features: &'a [u8],
+    pub(crate) scores: &'a [i32],
+    pub(crate) logit_step: f32,
+    pub(crate) error: Option<u32>,
+    pub(crate) energy: Option<i32>,
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn new(
-        bytes: &'a [u8],
-        logit_step: Option<f32>,
-        error: Option<u32>,
-        energy: Option<i32>,
-    ) -> Option<Self> {
-        let scores = match logit_step {
-            Some(_) => <[i32]>::ref_from_bytes(bytes).ok()?,
-            None => &[],
-        };
-        Some(Self { bytes, scores, logit_step: logit_step.unwrap_or(0.0), error, energy })
-    }
-
     /// The last layer's output. Without a head these are the features, with 255 standing for 1.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
+    }
+
+    /// What the head took, or [`Self::bytes`] if there is no head. Empty if the head is the only layer.
+    pub fn features(&self) -> &'a [u8] {
+        self.features
+    }
+
+    /// The verdict of an anomaly head, or `None` for any other model. Its classes are `normal` and `anomaly`.
+    pub fn anomaly(&self) -> Option<Anomaly<'a>> {
+        let (&[threshold, score], map) = (self.scores, self.bytes.get(size_of::<[i32; 2]>()..)?)
+        else {
+            return None;
+        };
+        (!map.is_empty()).then_some(Anomaly { score, threshold, map })
     }
 
     /// The mean squared difference between an input and its reconstruction, in 256ths of a squared

@@ -6,12 +6,14 @@
 use serde::{Deserialize, Serialize};
 
 use crate::format::{CRC, MAX_LAYERS};
-use crate::{Error, Shape};
+use crate::{Anomaly, Classes, Error, Goal, Learner, Match, Output, Shape};
 
 /// Changes whenever a message does.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The most image or output bytes in one message.
 pub const CHUNK: usize = 192;
+/// The most cells of a map in a [`Verdict`].
+pub const MAP_CELLS: usize = 144;
 /// The most bytes in a frame, with its final zero.
 pub const MAX_FRAME: usize = 256;
 
@@ -36,6 +38,32 @@ pub enum Request<'a> {
         /// Counted from 0.
         layer: u8,
     },
+    /// Starts to learn afresh. Answered by [`Reply::Learned`].
+    Start {
+        /// What is to be learned.
+        goal: Goal,
+        /// The length of the buffer to learn in, up to [`Description::spare_bytes`].
+        bytes: u32,
+    },
+    /// Learns from the stored image. Answered by [`Reply::Learned`].
+    Learn {
+        /// The examples before this one. With any other number nothing is learned, so the request
+        /// can safely be sent twice.
+        example: u32,
+        /// The image's class. A normal takes no notice of it.
+        name: &'a str,
+    },
+    /// Judges the stored image by what has been learned. Answered by [`Reply::Judged`].
+    Judge,
+    /// Answered by the saved state in [`Reply::Bytes`], then [`Reply::Dumped`].
+    Save,
+    /// Stores a part of a saved state, after [`Self::Start`]. Answered by [`Reply::Stored`].
+    State {
+        /// Where in the state the bytes go.
+        offset: u32,
+        /// Up to [`CHUNK`] bytes.
+        bytes: &'a [u8],
+    },
 }
 
 /// From the board to the host.
@@ -50,21 +78,21 @@ pub enum Reply<'a> {
     },
     /// The model in the board's flash.
     Model(Description),
-    /// The pixels are stored.
+    /// The bytes are stored.
     Stored {
         /// As in the request.
         offset: u32,
     },
     /// What a run gave.
     Ran(Run),
-    /// The next part of a layer's output.
+    /// The next part of a layer's output, or of a state.
     Bytes {
         /// Where in the output the bytes belong.
         offset: u32,
         /// Up to [`CHUNK`] bytes.
         bytes: &'a [u8],
     },
-    /// The end of a layer's output.
+    /// The end of either.
     Dumped {
         /// Its length, which is 0 if there is no such layer.
         length: u32,
@@ -73,6 +101,10 @@ pub enum Reply<'a> {
     Log(&'a [u8]),
     /// The request cannot be carried out.
     Refused(Refusal),
+    /// What has been learned so far.
+    Learned(Progress),
+    /// What the stored image is taken for.
+    Judged(#[serde(borrow)] Verdict<'a>),
 }
 
 /// The model that a board holds.
@@ -84,6 +116,57 @@ pub struct Description {
     pub input: Shape,
     /// A board that fails the test still runs images, so that the host can find where it goes wrong.
     pub passed_self_test: bool,
+    /// The RAM that is left to learn in.
+    pub spare_bytes: u32,
+}
+
+/// How far learning has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The examples so far.
+    pub examples: u32,
+    /// The CRC-32 of the whole saved state.
+    pub checksum: u32,
+    /// The instructions or ticks that this request spent on learning, after it had run the model.
+    pub cost: u32,
+    /// The stack that it used for that.
+    pub stack_bytes: u32,
+}
+
+/// A learner's answer for one image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict<'a> {
+    /// The class, or one of [`Anomaly::CLASSES`]. A head's name is cut to [`Classes::MAX_NAME`] bytes.
+    pub name: &'a str,
+    /// An anomaly's score, or a class's distance.
+    pub score: u32,
+    /// An anomaly's threshold, or 0.
+    pub threshold: u32,
+    /// The start of an anomaly's map.
+    pub map: &'a [u8],
+}
+
+impl<'a> Verdict<'a> {
+    /// Asks a learner about a model's output.
+    pub fn new(
+        learner: &'a Learner,
+        output: &Output,
+        map: &'a mut [u8; MAP_CELLS],
+    ) -> Result<Self, Error> {
+        Ok(match learner {
+            Learner::Classes(classes) => {
+                let Match { name, distance } = classes.classify(output)?;
+                let name =
+                    name.get(..name.floor_char_boundary(Classes::MAX_NAME)).unwrap_or_default();
+                Self { name, score: distance, threshold: 0, map: &[] }
+            }
+            Learner::Normal(normal) => {
+                let found @ Anomaly { score, threshold, map } = normal.judge(output, map)?;
+                let name = Anomaly::CLASSES[usize::from(found.is_alarm())];
+                Self { name, score: score as u32, threshold: threshold as u32, map }
+            }
+        })
+    }
 }
 
 /// The result and cost of running one image.
@@ -114,14 +197,16 @@ pub struct LayerRun {
 pub enum Refusal {
     /// The request arrived damaged, and may be sent again.
     BadFrame,
-    /// The pixels lie outside the model's input.
+    /// The bytes lie outside the model's input, or the buffer to learn in.
     BadOffset,
     /// The kernel refused the model in flash.
     Model(Error),
-    /// The model needs more RAM than the board has.
+    /// The model, or learning, needs more RAM than the board has.
     OutOfMemory,
     /// The firmware panicked or faulted, and has stopped.
     Crashed,
+    /// The kernel refused to learn, or refused a state.
+    Learning(Error),
 }
 
 /// Frames a message. Gives `None` if it is longer than [`MAX_FRAME`] allows.

@@ -5,11 +5,14 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use retinula::Shape;
+use retinula::data::Labels;
+use retinula::learn::Lesson;
 use retinula::rtn::Rtn;
 use retinula::verify::{self, BOARDS, Board, Firmware, Target};
 use serialport::{SerialPort, TTYPort};
 
 use crate::kernel::resealed;
+use crate::learning::{GOALS, learner};
 use crate::random_models::{
     Builder, edge_models, hard_images, random_factor_model, random_model, random_rbm_model,
 };
@@ -48,6 +51,25 @@ fn assert_board_matches_host(name: &str) {
         assert!((200..1024).contains(&report.stack_bytes), "{} bytes of stack", report.stack_bytes);
         let macs: u64 = rtn.model().layers().map(|layer| layer.macs).sum();
         assert!(report.instructions.unwrap() > macs / 2);
+    }
+    for (seed, goal) in (0..4).zip(GOALS.into_iter().cycle()) {
+        let (rtn, target) = (learner(seed), Target::Emulated { board: board(name), image: None });
+        let (images, labels) = (
+            noise(25, rtn.model().input(), 0),
+            Labels::from_names((0..25).map(|image| format!("{}", image % 4)).collect()),
+        );
+        let lesson =
+            Lesson { goal, images: &images, labels: Some(&labels), buffer_bytes: Some(1500) };
+        let report =
+            verify::verify_learning(&rtn, &hard_images(images.shape), Some(lesson), target, None)
+                .unwrap();
+        assert_eq!(report.failure(), None);
+        let learning = report.learning.unwrap();
+        assert!(learning.same_state && learning.state_bytes == lesson.learn(&rtn).unwrap().len());
+        assert!(
+            learning.cost > 1000 && (100..1536).contains(&learning.stack_bytes),
+            "{learning:?}"
+        );
     }
 }
 
@@ -227,6 +249,29 @@ fn a_chip_that_computes_wrongly_fails_its_self_test_and_is_still_compared() {
 }
 
 #[test]
+fn a_chip_that_learns_wrongly_is_found_out() {
+    // The step of the dither, which only learning uses, is changed where the program loads it from.
+    let (rtn, board) = (learner(0), board("qemu-m0"));
+    let image = Firmware::build(board).unwrap().image(&rtn).unwrap();
+    let mut records: Vec<_> = ihex::Reader::new(&image).map(Result::unwrap).collect();
+    for record in &mut records {
+        if let ihex::Record::Data { value, .. } = record {
+            let steps = value.chunks_mut(4).filter(|word| *word == 0x91E1_0DA5u32.to_le_bytes());
+            steps.for_each(|word| word[3] = 0);
+        }
+    }
+    let folder = Folder::new();
+    folder.write("model.rtn", rtn.bytes());
+    folder.write("wrong.hex", ihex::create_object_file_representation(&records).unwrap());
+    folder.save("images.npy", noise(5, rtn.model().input(), 0));
+    folder.write("labels.txt", "a\nb\nc\nb\na");
+    let verify = "verify model.rtn images.npy --labels labels.txt --board qemu-m0 --learn classes";
+    assert_eq!(folder.json(verify)["learning"]["same_state"], true);
+    folder.fails(&format!("{verify} --image wrong.hex"), &["differ from example 3 on"]);
+    folder.fails(&format!("{verify} --buffer 16K"), &["16384 bytes of RAM", "leaves"]);
+}
+
+#[test]
 fn another_model_file_fails_even_if_its_outputs_agree() {
     let folder = folder();
     folder.write("renamed.rtn", &resealed(&model(10), |file| file[52] = b'C')[..]);
@@ -375,6 +420,20 @@ fn damaged_and_lost_bytes_on_the_line_are_sent_again() {
         }
     });
     assert_eq!(folder.json(&board.verify().replace("timeout 2", "timeout 4"))["mismatches"], 0);
+}
+
+#[test]
+fn an_example_that_is_sent_twice_is_learned_once() {
+    let folder = folder();
+    folder.save("images.npy", noise(12, SHAPE, 0));
+    // Every seventh frame is damaged, answers too, so the board gets requests that it has carried out.
+    let mut frames = 0;
+    let board = Wired::new(&folder, move |_, byte| {
+        frames += usize::from(byte == 0);
+        Some(if frames % 7 == 6 && byte > 1 { byte ^ 1 } else { byte })
+    });
+    let report = folder.json(&format!("{} --learn normal", board.verify()));
+    assert!(report["learning"]["same_state"] == true && report["learning"]["examples"] == 12);
 }
 
 #[test]

@@ -269,7 +269,7 @@ fn fine_tuning_keeps_windows_and_gives_the_same_file_on_any_number_of_threads() 
     assert!(before.iter().zip(after).all(|(before, after)| (*before == 0.0) == (*after == 0.0)));
 
     folder.fails(&format!("{fit} --tune-layers 2 -o x"), &["--tune-layers", "from 1 to the 1"]);
-    folder.fails(&format!("{fit} --head svm -o x"), &["need --head linear"]);
+    folder.fails(&format!("{fit} --head svm -o x"), &["needs --head linear"]);
     folder.fails("export tuned --generative -o x", &["fine-tuned"]);
     folder.run("train train.npy --recipe small.toml -o model");
     folder.fails(&format!("{fit} -o x"), &["ends with an `rbm` layer"]);

@@ -93,7 +93,7 @@ fn classes_are_matched_by_name_or_else_by_number() {
 const TINY: &str =
     "[[layer]]\nkind = 'patch-rbm'\nfilters = 4\npool = 4\npatches = 5000\nepochs = 1";
 
-fn svm() -> fit::Options {
+fn svm() -> fit::Options<'static> {
     fit::Options { head: HeadKind::Svm, ..Default::default() }
 }
 

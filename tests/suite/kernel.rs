@@ -34,6 +34,10 @@ fn assert_matches_reference(rtn: &Rtn) {
             }));
             let (output, last) = (output.unwrap(), expected.last().unwrap());
             assert_eq!(output.bytes(), &last[..last.len() - trailers.last().unwrap().len()]);
+            if let Some(features) = expected.iter().nth_back(model.class_names().take(1).count()) {
+                assert_eq!(output.features(), &features[..model.features().values()]);
+            }
+            assert_eq!(output.anomaly().is_some(), rtn.detects_anomalies());
             let error = trailers.iter().find_map(|trailer| trailer.last_chunk().copied());
             assert_eq!(output.reconstruction_error(), error.map(u32::from_le_bytes));
             let energy = trailers
@@ -84,6 +88,9 @@ fn the_largest_patch_with_extreme_weights_does_not_overflow_and_one_more_is_refu
     };
     assert_matches_reference(&model(65_536, 0).build());
     assert_matches_reference(&model(65_536, 1).build());
+    let detector = |width| Builder::new(Shape::new(1, width, 1), 3).anomaly(2);
+    assert_matches_reference(&detector(65_536).build());
+    assert!(detector(65_537).try_build().is_err());
     assert!(matches!(
         model(65_537, 0).try_build(),
         Err(retinula::Error::Kernel(Error::BadLayer { index: 0 }))

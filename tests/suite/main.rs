@@ -1,5 +1,6 @@
 //! End-to-end and cross-check tests. `tests/run` installs what they need.
 
+mod anomalies;
 mod arrays;
 mod boards;
 mod boltzmann;
@@ -8,9 +9,11 @@ mod download;
 mod export;
 mod factor;
 mod family;
+mod few_labels;
 mod formats;
 mod heads;
 mod kernel;
+mod learning;
 mod pictures;
 mod planted;
 mod random_models;

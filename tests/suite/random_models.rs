@@ -216,6 +216,30 @@ impl Builder {
         Self { classes: (0..classes).map(|class| format!("class {class}")).collect(), ..self }
     }
 
+    pub fn anomaly(mut self, prototypes: u32) -> Self {
+        let most = if self.extreme { i32::MAX as u32 } else { 200_000 };
+        let mut words = vec![prototypes, self.up_to(most), self.up_to(most).wrapping_neg()];
+        words.extend(
+            (0..=self.shape.pixels())
+                .map(|_| self.up_to(most.min(200_000) >> (prototypes % 4 * 5))),
+        );
+        let depth = self.shape.values();
+        words.extend((0..prototypes).map(|_| self.up_to(20_000 * depth.isqrt() as u32)));
+        let body = [words.as_bytes(), self.weights(prototypes, depth).as_bytes()].concat();
+        self.records.push(Record { kind: 10, body });
+        Self { classes: vec!["normal".into(), "anomaly".into()], ..self }
+    }
+
+    /// One of the heads, or none.
+    fn any_head(mut self) -> Rtn {
+        let count = self.up_to(11);
+        match self.up_to(5) {
+            1 | 2 => self.linear(count).build(),
+            3 => self.anomaly(count).build(),
+            _ => self.build(),
+        }
+    }
+
     pub fn try_build(self) -> retinula::Result<Rtn> {
         assemble(
             input(self.input),
@@ -299,7 +323,7 @@ pub fn random_model(seed: u64) -> Rtn {
     if model.records.is_empty() || stream.random() {
         model = model.dense(stream.random_range(1..=35));
     }
-    if stream.random() { model.linear(stream.random_range(1..=11)).build() } else { model.build() }
+    model.any_head()
 }
 
 /// Up to three layers of factor coding, with all that can come before, between and after them.
@@ -335,7 +359,7 @@ pub fn random_factor_model(seed: u64) -> Rtn {
             model = model.collect(&grids, layer == layers);
         }
     }
-    if stream.random() { model.linear(3).build() } else { model.build() }
+    model.any_head()
 }
 
 /// One or two RBMs with windows, with or without their visible halves.
@@ -346,7 +370,7 @@ pub fn random_rbm_model(seed: u64) -> Rtn {
     if stream.random() {
         model = model.rbm(stream.random_range(0..3));
     }
-    if stream.random() { model.linear(3).build() } else { model.build() }
+    model.any_head()
 }
 
 /// Black, white, a checkerboard, a ramp, one white pixel, and noise.
@@ -382,5 +406,7 @@ pub fn edge_models() -> impl Iterator<Item = Rtn> {
         let filters = depth.div_ceil(5);
         model.conv(filters, 1, [1, depth, 1], [1, 1], floor).dense(5).build()
     });
-    convolutions.chain(factors).chain([deep])
+    let detector =
+        Builder::new(Shape::new(4, 9, 1), 0).conv(50, 1, [2, 2, 1], [1, 1], 0).anomaly(7).build();
+    convolutions.chain(factors).chain([deep, detector])
 }

@@ -109,7 +109,7 @@ fn every_built_in_recipe_trains_by_name() {
     let folder = Folder::with_figures();
     assert_eq!(
         Recipe::built_in().map(|(name, _)| name).collect::<Vec<_>>(),
-        ["cfa", "cifar-10", "dbn", "gaussian-rbm", "mnist", "rbm"]
+        ["cfa", "cifar-10", "dbn", "gaussian-rbm", "mnist", "rbm", "strokes"]
     );
     for (name, text) in Recipe::built_in() {
         let size = if text.contains("size") { 20 } else { 6 };
@@ -122,7 +122,7 @@ fn every_built_in_recipe_trains_by_name() {
     }
     folder.fails(
         "train train.npy --recipe deep -o model",
-        &["deep", "cfa, cifar-10, dbn, gaussian-rbm, mnist, rbm"],
+        &["deep", "cfa, cifar-10, dbn, gaussian-rbm, mnist, rbm, strokes"],
     );
 }
 

@@ -314,6 +314,58 @@ fn collect(body: &mut Cursor, input: &Map) -> (Vec<u8>, bool) {
     (bytes, total > 0)
 }
 
+/// The threshold, the score and the map.
+fn anomaly(body: &mut Cursor, input: &Map) -> Vec<u8> {
+    let [count, slope, offset, threshold] = body.words().map(|word| i64::from(word as i32));
+    let (x, cells, channels) =
+        (input.values(), (input.shape[0] * input.shape[1]) as i64, input.shape[2]);
+    let usual = Vec::from_iter((0..cells).map(|_| body.words::<1>()[0] as i64));
+    let squares = Vec::from_iter((0..count).map(|_| body.words::<1>()[0] as i64));
+    let prototypes = body.weights(squares.len(), x.len()).into_iter().zip(squares);
+    let (nearest, _) =
+        prototypes.min_by_key(|(weights, square)| square - 2 * dot(weights, &x)).unwrap();
+    let nearest =
+        Vec::from_iter(x.iter().zip(nearest).map(|(x, weight)| (x - 127 - weight).pow(2)));
+    let mass = x.iter().sum::<i64>() + x.len() as i64 / 2 + 1;
+    let distances = Vec::from_iter(
+        nearest.chunks(channels).map(|cell| 1024 * cells * cell.iter().sum::<i64>() / mass),
+    );
+    let typical = usual.iter().sum::<i64>() / cells;
+    let ratios = Vec::from_iter(
+        distances.iter().zip(&usual).map(|(d, u)| (2048 * d / (u + typical + 1)).min(1 << 24)),
+    );
+    let spot = (ratios.iter().max().unwrap() * slope).div_euclid(65536) + offset;
+    let score = (distances.iter().sum::<i64>() / cells).max(spot.min(i32::MAX.into()));
+    let map = ratios.iter().map(|ratio| (ratio / 32).min(255) as u8);
+    [threshold, score].into_iter().flat_map(|word| (word as i32).to_le_bytes()).chain(map).collect()
+}
+
+/// Each direction's weights and rescale.
+fn basis(rest: &mut Cursor) -> Vec<(Vec<i64>, [i64; 2])> {
+    let [features, directions, means] = rest.words();
+    let (rescales, weights) = (rest.rescales(directions), rest.weights(directions, features));
+    rest.bytes((means * (features + 4 * directions)).next_multiple_of(4));
+    weights.into_iter().zip(rescales).collect()
+}
+
+/// The distance of features from the first class of a saved state.
+pub fn class_distance(file: &[u8], state: &[u8], features: &[u8]) -> i64 {
+    let (mut file, mut state) = (Cursor(&file[40..]), Cursor(&state[24..]));
+    let [names, pattern, _test] = file.words();
+    file.bytes(names.next_multiple_of(4) + pattern.next_multiple_of(4));
+    let [x, mean] = [features, state.bytes(features.len())]
+        .map(|bytes| Vec::from_iter(bytes.iter().map(|&byte| i64::from(byte))));
+    let mut along = 0;
+    for (weights, scale) in basis(&mut file) {
+        let stored = i64::from(state.words::<1>()[0] as i32);
+        assert_eq!(stored, rescale(dot(&weights, &mean), scale));
+        along += (rescale(dot(&weights, &x), scale) - stored).pow(2);
+    }
+    let [weight, variance] = state.words();
+    let plain: i64 = x.iter().zip(&mean).map(|(x, mean)| (x - mean).pow(2)).sum();
+    (plain - along / 256 - (variance / weight) as i64).max(0)
+}
+
 /// Every layer's output for one image.
 pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
     let mut rest = Cursor(file);
@@ -332,9 +384,12 @@ pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
         pattern,
         _test,
     ] = rest.words();
-    let version = version & 0xFFFF;
+    let (version, flags) = (version & 0xFFFF, version >> 16);
     assert_eq!([checksum, version, length], [crc32fast::hash(&file[8..]) as usize, 1, file.len()]);
     rest.bytes(names.next_multiple_of(4) + pattern.next_multiple_of(4));
+    if flags & 2 != 0 {
+        basis(&mut rest);
+    }
 
     let mut map = Map { shape: [height, width, channels], bytes: pixels.to_vec() };
     let (mut outputs, mut collected) = (Vec::new(), Vec::new());
@@ -348,6 +403,8 @@ pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
                 map = Map { shape: [1, 1, collected.len()], bytes: collected.clone() };
             }
             outputs.push(if is_last { collected.clone() } else { bytes });
+        } else if kind == 10 {
+            outputs.push(anomaly(&mut body, &map));
         } else {
             let layers = [dense, conv, average, linear, normalize, factor, signed, rbm];
             map = layers[kind.min(8) - 1](&mut body, &map);

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use retinula::data::Split;
-use retinula::export::{export, export_generative};
+use retinula::export::{export, export_generative, with_learning};
 use retinula::inspect::Summary;
 use retinula::model::Model;
 use retinula::{Error, Result, files};
@@ -31,6 +31,9 @@ pub struct Args {
     /// Also compute the free energy and the reconstruction of the rbm layers at the bottom
     #[arg(long)]
     generative: bool,
+    /// Add what a chip needs to learn new classes, from these images. Their labels are not read
+    #[arg(long, value_name = "DATA")]
+    learning: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -39,13 +42,17 @@ impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         files::check_output(
             &self.output,
-            self.calibrate.as_deref().into_iter().chain([&*self.model]),
+            self.calibrate.iter().chain(&self.learning).chain([&self.model]).map(PathBuf::as_path),
         )?;
         let mut network = Model::load(&self.model)?.network()?;
         if let Some(data) = &self.calibrate {
             network.calibrate(&self.reading.images(data, Split::Train, network.input)?);
         }
-        let rtn = if self.generative { export_generative(&network) } else { export(&network) }?;
+        let mut rtn = if self.generative { export_generative(&network) } else { export(&network) }?;
+        if let Some(data) = &self.learning {
+            let images = self.reading.images(data, Split::Train, network.input)?;
+            rtn = with_learning(&rtn, &images, global.seed)?;
+        }
         let summary = Summary::of(&rtn);
         for (memory, found, limit) in
             [("flash", summary.flash_bytes, self.flash), ("RAM", summary.ram_bytes, self.ram)]

@@ -1,9 +1,9 @@
-//! The commands that take either kind of model.
+//! The commands that show what is inside either kind of model.
 
 use std::path::{Path, PathBuf};
 
-use retinula::data::{self, Images, Input, Sizing, Split, Values, npy};
-use retinula::infer::{AnyModel, Evaluation};
+use retinula::data::{self, Images, Input, Split, Values, npy};
+use retinula::infer::AnyModel;
 use retinula::model::Model;
 use retinula::{Error, Result, files, picture, progress};
 use serde_json::json;
@@ -11,110 +11,6 @@ use zerocopy::IntoBytes;
 
 use super::Global;
 use super::options::{Data, Reading};
-
-#[derive(clap::Args)]
-pub struct Eval {
-    /// A model with a head (.safetensors or .rtn)
-    model: PathBuf,
-    /// Also show how many images of each label went to each class
-    #[arg(long)]
-    confusion: bool,
-    #[command(flatten)]
-    data: Data,
-}
-
-impl Eval {
-    pub fn run(self, global: &Global) -> Result<()> {
-        let model = AnyModel::load(&self.model)?;
-        model.require_head()?;
-        if self.confusion {
-            Error::check_limit(
-                "classes in a confusion matrix",
-                model.classes().len() as u64,
-                2000,
-            )?;
-        }
-        let (images, labels) = self.data.labelled_images(Split::Test, model.input())?;
-        let Evaluation { accuracy, balanced_accuracy, confusion } =
-            model.evaluate(&images, &labels)?;
-        let [plain, balanced] =
-            [accuracy, balanced_accuracy].map(|share| format!("{:.2}%", 100.0 * share));
-        let mut text = format!("accuracy {plain} on {} images", images.len());
-        if balanced != plain {
-            text += &format!(", balanced accuracy {balanced}");
-        }
-        let mut json = json!({"images": images.len(), "accuracy": accuracy, "balanced_accuracy": balanced_accuracy});
-        if self.confusion {
-            let classes = model.classes();
-            let row = |truth| {
-                Vec::from_iter(
-                    (0..classes.len())
-                        .map(|found| confusion.get(&(truth, found)).map_or(0, |&count| count)),
-                )
-            };
-            let rows = Vec::from_iter((0..classes.len()).map(row));
-            text += &confusion_table(&classes, &rows);
-            (json["classes"], json["confusion"]) = (json!(classes), json!(rows));
-        }
-        global.print(text, json)
-    }
-}
-
-/// One row a label, and one column a predicted class. Long names give way to numbers over the columns.
-fn confusion_table(classes: &[String], rows: &[Vec<usize>]) -> String {
-    let (mut names, length) =
-        (Vec::from_iter(classes.iter().map(|name| printable(name))), |text: &String| {
-            text.chars().count()
-        });
-    let mut heads = names.clone();
-    if names.iter().any(|name| length(name) > 4) {
-        heads = Vec::from_iter((0..names.len()).map(|number| format!("#{number}")));
-        names =
-            Vec::from_iter(heads.iter().zip(names).map(|(head, name)| format!("{head} {name}")));
-    }
-    let counts = rows.iter().map(|row| Vec::from_iter(row.iter().map(usize::to_string)));
-    let lines = Vec::from_iter(
-        [("predicted".to_owned(), heads)].into_iter().chain(names.into_iter().zip(counts)),
-    );
-    let margin = lines.iter().map(|(name, _)| length(name)).fold(0, usize::max);
-    let width = 1 + lines.iter().flat_map(|(_, cells)| cells).map(length).fold(0, usize::max);
-    let line = |(name, cells): &(String, Vec<String>)| {
-        format!("\n{name:<margin$}")
-            + &String::from_iter(cells.iter().map(|cell| format!("{cell:>width$}")))
-    };
-    "\n".to_owned() + &String::from_iter(lines.iter().map(line))
-}
-
-#[derive(clap::Args)]
-pub struct Predict {
-    /// A model with a head (.safetensors or .rtn)
-    model: PathBuf,
-    #[command(flatten)]
-    data: Data,
-}
-
-impl Predict {
-    pub fn run(self, global: &Global) -> Result<()> {
-        let model = AnyModel::load(&self.model)?;
-        model.require_head()?;
-        let dataset = self.data.load(Split::Test, Sizing::from(model.input()))?;
-        let (sources, classes) = (dataset.sources(), model.classes());
-        let images = dataset.into_images(model.input(), self.data.reading.range)?;
-        for (source, prediction) in sources.iter().zip(model.predict(&images)?) {
-            let (class, score) = (&classes[prediction.class], prediction.score);
-            global.print(
-                format!("{}\t{}\t{score:.4}", printable(source), printable(class)),
-                json!({"source": source, "class": class, "score": score}),
-            )?;
-        }
-        Ok(())
-    }
-}
-
-/// Keeps a name with a tab or a line break inside its column.
-fn printable(name: &str) -> String {
-    name.replace(char::is_control, "\u{FFFD}")
-}
 
 #[derive(clap::Args)]
 pub struct Features {

@@ -1,12 +1,15 @@
 //! The command line. Each command parses its options, calls the library and prints the result.
 
+mod answer;
 mod boltzmann;
 mod data;
 mod demo;
 mod export;
 mod fit;
 mod infer;
+mod learn;
 mod options;
+mod pick;
 mod train;
 mod verify;
 
@@ -52,7 +55,12 @@ enum Command {
     /// Learn features from images, without labels
     #[command(after_help = "Example: retinula train frames/ -o features.safetensors")]
     Train(train::Args),
-    /// Fit a classifier on a model's features
+    /// Pick the images that are most worth labelling
+    #[command(
+        after_help = "Example: retinula pick features.safetensors frames/ -n 50 -o labelled/"
+    )]
+    Pick(pick::Args),
+    /// Fit a classifier or an anomaly detector on a model's features
     #[command(
         after_help = "Example: retinula fit features.safetensors labelled/ -o model.safetensors"
     )]
@@ -60,12 +68,15 @@ enum Command {
     /// Write the integer model that runs on a chip
     #[command(after_help = "Example: retinula export model.safetensors -o model.rtn")]
     Export(export::Args),
-    /// Measure a model's accuracy
+    /// Measure a model's accuracy, or its AUC for anomalies
     #[command(after_help = "Example: retinula eval model.rtn fashion-mnist")]
-    Eval(infer::Eval),
-    /// Classify images
+    Eval(answer::Eval),
+    /// Classify images, or score how odd they are
     #[command(after_help = "Example: retinula predict model.rtn frames/")]
-    Predict(infer::Predict),
+    Predict(answer::Predict),
+    /// Learn new classes or a new normal, as a chip would
+    #[command(after_help = "Example: retinula learn classes model.rtn examples/ -o learned.state")]
+    Learn(learn::Args),
     /// Write the features of images as an array of shape (N, features)
     #[command(after_help = "Example: retinula features model.rtn frames/ -o features.npy")]
     Features(infer::Features),
@@ -115,6 +126,8 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Demo(args) => args.run(global),
         Command::Verify(args) => args.run(global),
         Command::Train(args) => args.run(global),
+        Command::Pick(args) => args.run(global),
+        Command::Learn(args) => args.run(global),
         Command::Fit(args) => args.run(global),
         Command::Export(args) => args.run(global),
         Command::Eval(args) => args.run(global),

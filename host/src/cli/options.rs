@@ -1,5 +1,6 @@
 //! Options that several commands share, and the parsers of their values.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use retinula::data::{
@@ -7,7 +8,7 @@ use retinula::data::{
 };
 use retinula::recipe::Size;
 use retinula::verify::{BOARDS, Board};
-use retinula::{Result, Shape, files};
+use retinula::{Result, Shape, files, progress};
 
 /// `DATA`, and how to read it.
 #[derive(clap::Args)]
@@ -30,6 +31,9 @@ pub struct Reading {
     /// Use CIFAR-100's 20 coarse labels
     #[arg(long)]
     coarse: bool,
+    /// Use only the images of these classes, such as good or 0,1,2
+    #[arg(long, value_name = "CLASSES", value_delimiter = ',')]
+    classes: Vec<String>,
     /// Read at most this many images
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     limit: Option<usize>,
@@ -78,6 +82,7 @@ impl Reading {
             labelled: false,
             labels,
             coarse,
+            classes: self.classes.clone(),
             limit,
             tile,
             sizing,
@@ -85,6 +90,19 @@ impl Reading {
             shape,
             skip_damaged,
         }
+    }
+
+    /// Reads all training images of other data, in the same layout and without their labels.
+    pub fn unlabelled(&self, data: &Path, input: Input) -> Result<Images> {
+        let options = self.options(Split::Train, input.into());
+        let options = data::Options {
+            split: None,
+            labels: None,
+            classes: Vec::new(),
+            limit: None,
+            ..options
+        };
+        data::load(data, &options)?.into_images(input, self.range)
     }
 
     /// Reads images as a model takes them.
@@ -108,6 +126,35 @@ impl Data {
         dataset.into_labelled_images(input, self.reading.range)
     }
 
+    /// Up to `count` images of each class, or all.
+    pub fn drawn_images(
+        &self,
+        default_split: Split,
+        input: Input,
+        count: Option<usize>,
+        seed: u64,
+    ) -> Result<(Images, Labels)> {
+        let (images, labels) = self.labelled_images(default_split, input)?;
+        let Some(count) = count else { return Ok((images, labels)) };
+        if labels.counts().iter().any(|&found| (1..count).contains(&found)) {
+            progress::note(format!("some classes have fewer than {count} images"));
+        }
+        let drawn = labels.draw(count, seed);
+        Ok((images.select(&drawn), labels.select(&drawn)))
+    }
+
+    /// Images that will all be taken as normal.
+    pub fn normal_images(&self, default_split: Split, input: Input) -> Result<Images> {
+        let dataset = self.load(default_split, input.into())?;
+        let folders = BTreeSet::from_iter(dataset.files.iter().map(|file| file.parent())).len();
+        if self.reading.classes.is_empty()
+            && (folders > 1 || self.reading.labels.is_some() || !self.data.exists())
+        {
+            progress::note("images of every class are taken as normal; --classes keeps only some");
+        }
+        dataset.into_images(input, self.reading.range)
+    }
+
     /// Fails if `output` cannot be written, or is the data, its labels or one of `others`.
     pub fn check_output(&self, output: &Path, others: &[&Path]) -> Result<()> {
         let inputs = [self.data.as_path()].into_iter().chain(self.reading.labels.as_deref());
@@ -117,6 +164,17 @@ impl Data {
 
 pub fn at_least_one(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number, at least 1".into())
+}
+
+/// `0.01` or `1%`.
+pub fn share(text: &str) -> Result<f64, String> {
+    let (number, whole) =
+        text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.trim().parse::<f64>().map(|number| number / whole);
+    share
+        .ok()
+        .filter(|&share| 0.0 < share && share < 1.0)
+        .ok_or("expected a share between 0 and 1, such as 0.01 or 1%".into())
 }
 
 fn sides(text: &str) -> Option<Vec<u32>> {

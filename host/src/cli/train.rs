@@ -84,7 +84,7 @@ impl Args {
         let sizing = self.resizing.or(recipe.map_or(DEFAULT_SIZING, Recipe::sizing));
         let mut options = reading.options(Split::Train, sizing);
         options.tile = options.tile.or(recipe.and_then(|recipe| recipe.tile));
-        if recipe.is_some_and(Recipe::streams) {
+        if recipe.is_some_and(Recipe::streams) && options.classes.is_empty() {
             return data::stream(path, &options, reading.range, PART_BYTES);
         }
         let dataset = data::load(path, &options)?;

@@ -8,6 +8,7 @@ use retinula::{Error, Result, files};
 use serde_json::json;
 
 use super::Global;
+use super::learn::{Examples, Settings, Subject};
 use super::options::{self, Data};
 
 #[derive(clap::Args)]
@@ -28,6 +29,11 @@ pub struct Args {
     /// How long to wait for each answer [default: 10, and more for a large model]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
+    /// Also teach both sides from the images, and compare what they learn
+    #[arg(long, value_name = "SUBJECT", help_heading = "Learning")]
+    learn: Option<Subject>,
+    #[command(flatten, next_help_heading = "Learning")]
+    settings: Settings,
     #[command(flatten)]
     data: Data,
 }
@@ -36,6 +42,15 @@ impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
         let rtn = Rtn::load(&self.model)?;
         let images = self.data.images(Split::Test, rtn.input())?;
+        let Settings { labels_per_class, false_alarms, buffer } = self.settings;
+        if self.learn.is_none() && (labels_per_class, false_alarms, buffer) != (None, None, None) {
+            return Err(Error::Setting(
+                "--labels-per-class, --false-alarms and --buffer need --learn".into(),
+            ));
+        }
+        let examples =
+            |subject| self.settings.examples(subject, &rtn, &self.data, Split::Test, global.seed);
+        let examples = self.learn.map(examples).transpose()?;
         let image = self
             .image
             .as_ref()
@@ -46,7 +61,8 @@ impl Args {
             None => Target::Port(self.port.as_deref().unwrap_or_default()),
         };
         let timeout = self.timeout.map(|seconds| Duration::from_secs(seconds.into()));
-        let report = verify::verify(&rtn, &images, target, timeout)?;
+        let lesson = examples.as_ref().map(Examples::lesson);
+        let report = verify::verify_learning(&rtn, &images, lesson, target, timeout)?;
         let printed = global.print(&report, &report);
         report.failure().map_or(printed, |failure| Err(BoardError::Unproven(failure).into()))
     }

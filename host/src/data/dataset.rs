@@ -14,6 +14,9 @@ use super::{Labels, Sizing, ValueRange, Values, check_size};
 use crate::math::{flat, flat_mut, simd};
 use crate::{Error, Result, progress};
 
+const NO_LABELS: &str =
+    "the images have no labels; sort them into a folder a class, or give --labels";
+
 /// The images that a model takes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
@@ -96,7 +99,7 @@ pub struct Dataset {
     pub labels: Option<Labels>,
     /// Each image's file, if they came from pictures.
     pub files: Vec<PathBuf>,
-    /// Where each image was cut from, if they are tiles.
+    /// Where each image came from, if they are tiles or a selection.
     pub(super) tiles: Vec<Tile>,
     /// The number of images at the source, before any limit.
     total: usize,
@@ -136,13 +139,64 @@ impl Dataset {
             Some(file) => file.display().to_string(),
             None => format!("{}#{index}", self.path.display()),
         };
-        let place = |index: usize| match self.tiles.get(index) {
-            Some(&Tile { image, corner: Corner { row, column } }) => {
+        let place = |index: usize| match self.origin(index) {
+            Tile { image, corner: Some(Corner { row, column }) } => {
                 format!("{}@{row},{column}", name(image))
             }
-            None => name(index),
+            Tile { image, .. } => name(image),
         };
         (0..self.len()).map(place).collect()
+    }
+
+    /// An image's file, unless it is a tile or came from an array.
+    pub fn own_file(&self, image: usize) -> Option<&Path> {
+        let Tile { image, corner } = self.origin(image);
+        self.files.get(image).filter(|_| corner.is_none()).map(PathBuf::as_path)
+    }
+
+    fn origin(&self, image: usize) -> Tile {
+        self.tiles.get(image).copied().unwrap_or(Tile { image, corner: None })
+    }
+
+    /// Only these images.
+    pub fn select(&self, images: &[usize]) -> Self {
+        let values = match &self.values {
+            Values::Bytes(array) => Values::Bytes(rows(array, images)),
+            Values::Floats(array) => Values::Floats(rows(array, images)),
+            Values::Doubles(array) => Values::Doubles(rows(array, images)),
+        };
+        let tiles = images.iter().map(|&image| self.origin(image));
+        let labels = self.labels.as_ref().map(|labels| labels.select(images));
+        Self {
+            values,
+            labels,
+            tiles: tiles.collect(),
+            path: self.path.clone(),
+            files: self.files.clone(),
+            total: self.total,
+        }
+    }
+
+    /// Only the first images of these classes.
+    pub(super) fn of_classes(self, classes: &[String], limit: Option<usize>) -> Result<Self> {
+        let labels = self.labels.as_ref().ok_or_else(|| Error::data(&self.path, NO_LABELS))?;
+        let is_wanted = labels.among(classes)?;
+        // A limit takes from the classes in turn, so that it drops none.
+        let mut seen = vec![0; labels.names.len()];
+        let turns = labels.classes.iter().zip(0..).filter(|&(&class, _)| is_wanted[class]);
+        let mut turns = Vec::from_iter(turns.map(|(&class, image)| {
+            seen[class] += 1;
+            (seen[class], image)
+        }));
+        turns.sort_unstable();
+        let mut images = Vec::from_iter(
+            turns.into_iter().map(|(_, image)| image).take(limit.unwrap_or(usize::MAX)),
+        );
+        images.sort_unstable();
+        if images.is_empty() {
+            return Err(Error::data(&self.path, "there are no images of these classes"));
+        }
+        Ok(self.select(&images))
     }
 
     /// Attaches labels for all the source's images, read from `path`.
@@ -225,8 +279,7 @@ impl Dataset {
         input: Input,
         range: Option<ValueRange>,
     ) -> Result<(Images, Labels)> {
-        let advice = "the images have no labels; sort them into a folder a class, or give --labels";
-        let labels = self.labels.take().ok_or_else(|| Error::data(&self.path, advice))?;
+        let labels = self.labels.take().ok_or_else(|| Error::data(&self.path, NO_LABELS))?;
         Ok((self.into_images(input, range)?, labels))
     }
 
@@ -249,6 +302,10 @@ impl Dataset {
         let input = Input { shape, range, pad: sizing.pad };
         Ok(Self::new(&path, self.into_images(input, Some(range))?.into(), total))
     }
+}
+
+fn rows<T: Clone>(array: &ArrayD<T>, images: &[usize]) -> ArrayD<T> {
+    array.select(Axis(0), images).as_standard_layout().into_owned()
 }
 
 impl From<Images> for Values {

@@ -132,6 +132,26 @@ impl Labels {
         counts
     }
 
+    /// For each class, whether it is one of those named. Fails on a name that is of no class.
+    pub fn among(&self, wanted: &[String]) -> Result<Vec<bool>> {
+        let wanted = Vec::from_iter(wanted.iter().map(|name| name.trim()));
+        if let Some(name) =
+            wanted.iter().find(|&name| !self.names.iter().any(|known| known.trim() == *name))
+        {
+            return Err(Error::Setting(format!(
+                "there is no class `{name}`; the data has {}",
+                self.listed()
+            )));
+        }
+        Ok(self.names.iter().map(|name| wanted.contains(&name.trim())).collect())
+    }
+
+    /// The first names, for a message.
+    pub fn listed(&self) -> String {
+        let count = self.names.len();
+        self.names[..count.min(12)].join(", ") + if count > 12 { ", …" } else { "" }
+    }
+
     /// The same labels, without the names that no image has.
     pub fn without_empty_classes(&self) -> Self {
         let counts = self.counts();
@@ -186,7 +206,8 @@ impl Labels {
         let is_ordered = |names: &[String]| !names.is_sorted_by_key(|name| natural_key(name));
         let are_numbered = is_counted(&self.names) && is_ordered(model)
             || is_ordered(&self.names) && is_counted(model);
-        if are_numbered && self.names.len() == model.len() {
+        let are_known = self.names.iter().all(|name| known.contains_key(name));
+        if are_numbered && !are_known && self.names.len() == model.len() {
             let (ours, theirs) = (&self.names[0], &model[0]);
             progress::note(format!(
                 "matching classes by their order: `{ours}` is the model's `{theirs}`, and so on"

@@ -68,6 +68,8 @@ pub struct Options {
     pub labels: Option<PathBuf>,
     /// Whether CIFAR-100 gives its 20 coarse labels, not its 100 fine ones.
     pub coarse: bool,
+    /// If there are any, only images of these classes are kept.
+    pub classes: Vec<String>,
     /// The most images to read.
     pub limit: Option<usize>,
     /// The size of the tiles that each image is cut into, before any resizing.
@@ -98,6 +100,10 @@ impl Parts<'_> {
 
 /// Reads a file, a folder, or a data set by name. A name is downloaded if it is not in the cache.
 pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
+    if !options.classes.is_empty() {
+        let all = Options { labelled: true, limit: None, classes: Vec::new(), ..options.clone() };
+        return load(data, &all)?.of_classes(&options.classes, options.limit);
+    }
     let take = &mut |_| unreachable!("a full part of this size passes MAX_BYTES");
     let mut dataset = read(data, options, &mut Parts { bytes: usize::MAX, take })?;
     if let Some(path) = &options.labels {

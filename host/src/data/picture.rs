@@ -179,7 +179,7 @@ struct Part<T> {
 impl<T> Part<T> {
     fn push(&mut self, values: Vec<T>, entry: &Entry, corner: Option<Corner>, options: &Options) {
         self.values.extend(values);
-        self.tiles.extend(corner.map(|corner| Tile { image: self.files.len(), corner }));
+        self.tiles.extend(corner.map(|_| Tile { image: self.files.len(), corner }));
         self.files.push(entry.file.clone());
         self.classes.extend(entry.class.as_ref().filter(|_| options.wants_own_labels()).cloned());
     }

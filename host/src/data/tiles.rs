@@ -10,12 +10,13 @@ use super::{Dataset, Options, Values};
 use crate::recipe::Size;
 use crate::{Error, Result};
 
-/// Where a tile was cut from.
+/// Where an image came from.
 #[derive(Clone, Copy, Debug)]
 pub struct Tile {
     /// The index of the array's image, or of the picture's file.
     pub image: usize,
-    pub corner: Corner,
+    /// Set if it is a tile of that.
+    pub corner: Option<Corner>,
 }
 
 /// A tile's top left pixel.
@@ -91,8 +92,9 @@ impl Cutter {
         if grid.count(shape) == 0 {
             return Err(grid.misfit(&part.path, shape));
         }
-        let tiles = (0..part.len())
-            .flat_map(|image| grid.corners(shape).map(move |corner| Tile { image, corner }));
+        let tiles = (0..part.len()).flat_map(|image| {
+            grid.corners(shape).map(move |corner| Tile { image, corner: Some(corner) })
+        });
         part.tiles = tiles.take(self.left).collect();
         self.left -= part.tiles.len();
         with_array!(&mut part.values, array => *array = gather(array, grid, &part.tiles));
@@ -107,7 +109,7 @@ fn gather<T: Clone>(images: &ArrayD<T>, grid: Grid, tiles: &[Tile]) -> ArrayD<T>
     let axes = vec![tiles.len(), height, width, images.shape()[3]];
     let mut values = Vec::with_capacity(axes.iter().product());
     for &Tile { image, corner } in tiles {
-        let (y, x) = (corner.row as usize, corner.column as usize);
+        let (y, x) = corner.map_or((0, 0), |corner| (corner.row as usize, corner.column as usize));
         values.extend(images.slice(s![image, y..y + height, x..x + width, ..]).iter().cloned());
     }
     ArrayD::from_shape_vec(axes, values).expect("whole tiles")

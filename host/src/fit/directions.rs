@@ -1,4 +1,4 @@
-//! The leading principal directions of features, with which the solvers are preconditioned.
+//! The leading principal directions of features.
 
 use ndarray::{Array1, Array2, ArrayView2};
 use rand::RngExt;
@@ -11,9 +11,9 @@ pub const SAMPLE_ROWS: usize = 4096;
 
 pub struct Directions {
     /// One row a direction.
-    basis: Array2<f32>,
+    pub basis: Array2<f32>,
     /// The variance along each, falling.
-    variances: Array1<f32>,
+    pub variances: Array1<f32>,
 }
 
 impl Directions {

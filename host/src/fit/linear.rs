@@ -1,11 +1,11 @@
 //! The linear head: logistic regression, with its penalty chosen on held-out labels.
 
-use ndarray::{Array2, Axis};
+use ndarray::Array2;
 
 use super::folds::{FOLDS, Split, splits};
-use super::softmax::{Features, Gatherer, Regression, Score};
+use super::softmax::{Features, Gatherer, Regression, Score, Targets};
 use crate::Result;
-use crate::data::{self, Augmentation, Images, Labels};
+use crate::data::{Augmentation, Images, Labels};
 use crate::math::random::Key;
 use crate::network::Affine;
 use crate::progress::Bar;
@@ -18,34 +18,27 @@ const PENALTY_FACTOR: f32 = 3.0;
 const MOST_PENALTIES: usize = 12;
 /// How closely the optimum is approached while choosing the penalty, and at the end.
 const SEARCH_TOLERANCE: f64 = 3e-3;
-const FINAL_TOLERANCE: f64 = 5e-4;
-/// The images whose features are computed and laid out at a time.
-const PART_IMAGES: usize = 2048;
+pub const FINAL_TOLERANCE: f64 = 5e-4;
 
 /// A logistic regression.
 pub struct Fitted {
     pub affine: Affine,
     pub penalty: f32,
     pub validation_accuracy: Option<f64>,
-    /// If it was asked for, the same regression on the kept images of a split.
-    pub trial: Option<Affine>,
+    /// As many as were asked for and there are: the same regression on the kept images of a split.
+    pub trials: Vec<(Split, Affine)>,
 }
 
 /// The chip's features of the images, and of their changed copies.
-pub fn gather(rtn: &Rtn, images: &Images, augmentation: Augmentation) -> Result<Gatherer> {
-    let (copies, count) = (augmentation.copies(images), rtn.feature_shape().values());
-    let rows = images.len() * (1 + copies.len());
-    data::check_size("the features", rows, count)?;
-    let (bar, mut gatherer) =
-        (Bar::new("computing features", rows), Gatherer::new(images.len(), count));
-    let mut push = |images: &Images| -> Result<()> {
-        for part in images.bytes.axis_chunks_iter(Axis(0), PART_IMAGES) {
-            gatherer.push(&rtn.features_of(part, &bar)?);
-        }
-        Ok(())
-    };
-    push(images)?;
-    copies.into_iter().try_for_each(|copy| push(&copy))?;
+pub fn gather<'a>(
+    rtn: &'a Rtn,
+    images: &Images,
+    augmentation: Augmentation,
+) -> Result<Gatherer<'a>> {
+    let copies = augmentation.copies(images);
+    let mut gatherer = Gatherer::new(rtn, images.len(), images.len() * (1 + copies.len()))?;
+    gatherer.push(images, 0)?;
+    copies.into_iter().try_for_each(|copy| gatherer.push(&copy, 0))?;
     Ok(gatherer)
 }
 
@@ -53,53 +46,65 @@ pub fn fit(
     gatherer: Gatherer,
     labels: &Labels,
     penalty: Option<f32>,
-    trial: Option<&Split>,
+    trials: usize,
     key: Key,
 ) -> Fitted {
+    let features = gatherer.finish(key.named("directions"));
     let bar = Bar::new("fitting the head", MOST_PENALTIES + 1);
-    let features = gatherer.finish(labels, key.named("directions"));
-    let (Choice { penalty, validation_accuracy }, start) = match penalty {
-        Some(penalty) => (Choice { penalty, validation_accuracy: None }, features.zero_weights()),
-        None => search(&features, labels, key.named("folds"), &bar),
+    let needed = (ENOUGH_HELD_OUT * FOLDS).div_ceil(labels.classes.len());
+    let splits = Vec::from_iter(splits(labels, key.named("folds")).take(needed));
+    let Choice { penalty, validation_accuracy, starts } = match penalty {
+        Some(penalty) => Choice { penalty, validation_accuracy: None, starts: Vec::new() },
+        None => search(&features, labels, &splits, &bar),
     };
-    let solve = |is_kept: &[bool]| {
-        let regression = Regression { features: &features, is_kept, penalty };
-        features.affine(&regression.solve(start.clone(), FINAL_TOLERANCE))
+    let solve = |is_kept: &[bool], fold: usize| {
+        let start =
+            starts.get(fold).cloned().unwrap_or_else(|| features.zero_weights(labels.names.len()));
+        let regression =
+            Regression { features: &features, targets: Targets::Labels(labels, is_kept), penalty };
+        features.affine(&regression.solve(start, FINAL_TOLERANCE))
     };
-    let (affine, trial) =
-        (solve(&vec![true; labels.classes.len()]), trial.map(|split| solve(&split.is_kept())));
-    Fitted { affine, penalty, validation_accuracy, trial }
+    let trial = |(fold, split): (usize, Split)| {
+        let affine = solve(&split.is_kept(), fold);
+        (split, affine)
+    };
+    let trials = splits.into_iter().enumerate().take(trials).map(trial).collect();
+    Fitted {
+        affine: solve(&vec![true; labels.classes.len()], 0),
+        penalty,
+        validation_accuracy,
+        trials,
+    }
 }
 
 struct Choice {
     penalty: f32,
     validation_accuracy: Option<f64>,
+    /// The weights that each split had with it.
+    starts: Vec<Array2<f32>>,
 }
 
-/// A split of the labelled images, and the weights last fitted on it.
-struct Fold {
-    is_kept: Vec<bool>,
-    weights: Array2<f32>,
-}
-
-/// Lowers the penalty until the held-out loss stops falling. Gives the best one and its weights.
-fn search(features: &Features, labels: &Labels, key: Key, bar: &Bar) -> (Choice, Array2<f32>) {
-    let mut folds = folds(features, labels, key);
+/// Lowers the penalty until the held-out loss stops falling.
+fn search(features: &Features, labels: &Labels, splits: &[Split], bar: &Bar) -> Choice {
     let strongest = features.count() as f32 / labels.classes.len() as f32;
     let mut best =
-        (Choice { penalty: strongest / 100.0, validation_accuracy: None }, features.zero_weights());
-    if folds.is_empty() {
+        Choice { penalty: strongest / 100.0, validation_accuracy: None, starts: Vec::new() };
+    if splits.is_empty() {
         return best;
     }
 
+    let mut starts = vec![features.zero_weights(labels.names.len()); splits.len()];
     let (mut best_loss, mut first_loss) = (f64::INFINITY, None);
     for step in 0..MOST_PENALTIES {
         let penalty = strongest / PENALTY_FACTOR.powi(step as i32);
         let mut score = Score::default();
-        for Fold { is_kept, weights } in &mut folds {
-            let regression = Regression { features, is_kept, penalty };
+        for (split, weights) in splits.iter().zip(&mut starts) {
+            let is_kept = split.is_kept();
+            let regression =
+                Regression { features, targets: Targets::Labels(labels, &is_kept), penalty };
             *weights = regression.solve(std::mem::take(weights), SEARCH_TOLERANCE);
-            score += features.held_out_score(is_kept, weights);
+            let is_held_out = Vec::from_iter(is_kept.iter().map(|is_kept| !is_kept));
+            score += features.score(Targets::Labels(labels, &is_held_out), weights);
         }
         let Score { loss, right, count } = score;
         bar.advance(1);
@@ -111,14 +116,8 @@ fn search(features: &Features, labels: &Labels, key: Key, bar: &Bar) -> (Choice,
             continue;
         }
         best_loss = loss;
-        let choice = Choice { penalty, validation_accuracy: Some(right as f64 / count as f64) };
-        best = (choice, folds[0].weights.clone());
+        let validation_accuracy = Some(right as f64 / count as f64);
+        best = Choice { penalty, validation_accuracy, starts: starts.clone() };
     }
     best
-}
-
-fn folds(features: &Features, labels: &Labels, key: Key) -> Vec<Fold> {
-    let needed = (ENOUGH_HELD_OUT * FOLDS).div_ceil(labels.classes.len());
-    let fold = |split: Split| Fold { is_kept: split.is_kept(), weights: features.zero_weights() };
-    splits(labels, key).take(needed).map(fold).collect()
 }

@@ -1,9 +1,12 @@
 //! Fitting a head on the features that the chip will compute. Each kind of head is one module.
 
+mod anomaly;
+mod basis;
 mod directions;
 mod folds;
 mod linear;
 mod softmax;
+mod spread;
 mod standard;
 mod svm;
 mod table;
@@ -14,6 +17,10 @@ use std::time::Instant;
 use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
 
+pub use self::anomaly::{FALSE_ALARMS, per_million};
+pub(crate) use self::basis::basis;
+use self::spread::Pool;
+pub use self::spread::{MAX_PICKS, pick};
 use self::tune::Tuner;
 pub use self::tune::Tuning;
 use crate::data::{Augmentation, Images, Labels};
@@ -21,7 +28,8 @@ use crate::export::export;
 use crate::layers::{Settings, rbm};
 use crate::math::random::Key;
 use crate::model::Model;
-use crate::network::{Affine, Dense, Stage};
+use crate::network::{Affine, Dense, Detector, Stage};
+use crate::rtn::Rtn;
 use crate::tensors::Tensors;
 use crate::{Error, Result, progress};
 
@@ -37,6 +45,8 @@ pub enum HeadKind {
     Linear,
     /// A support vector machine with a Gaussian kernel. It runs only on the host.
     Svm,
+    /// The distance from normal images. It needs no labels.
+    Anomaly,
 }
 
 impl HeadKind {
@@ -45,6 +55,7 @@ impl HeadKind {
         match self {
             Self::Linear => "linear",
             Self::Svm => "svm",
+            Self::Anomaly => "anomaly",
         }
     }
 }
@@ -73,6 +84,10 @@ impl Head {
                     .map(Stage::Linear)
             }
             HeadKind::Svm => svm::stage(self, features),
+            HeadKind::Anomaly if self.classes == Detector::classes() => {
+                Detector::load(&self.tensors, features).map(Stage::Anomaly)
+            }
+            HeadKind::Anomaly => Err(Error::Model("an anomaly head has other classes".into())),
         }
     }
 
@@ -89,7 +104,7 @@ impl Head {
 
 /// How to fit.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub struct Options<'a> {
     /// The kind of head.
     pub head: HeadKind,
     /// Decides which labelled images are held out.
@@ -105,6 +120,40 @@ pub struct Options {
     pub augmentation: Augmentation,
     /// If set, a linear head and the layers under it go on to learn by backpropagation.
     pub tuning: Option<Tuning>,
+    /// Images without labels, which a linear head also learns from.
+    pub unlabelled: Option<&'a Images>,
+    /// The share of normal images on which an anomaly head may raise an alarm. If unset, [`FALSE_ALARMS`].
+    pub false_alarms: Option<f64>,
+    /// The number of an anomaly head's prototypes. If unset, it follows from the size of the features.
+    pub prototypes: Option<usize>,
+}
+
+impl Options<'_> {
+    /// Fails if an option belongs to another kind of head, or is out of range.
+    pub fn check(&self) -> Result<()> {
+        let is_augmented = self.augmentation != Augmentation::default();
+        let owners = [
+            (self.penalty.is_some(), "--penalty", HeadKind::Linear),
+            (is_augmented, "--flip or --shift", HeadKind::Linear),
+            (self.tuning.is_some(), "--fine-tune", HeadKind::Linear),
+            (self.unlabelled.is_some(), "--unlabelled", HeadKind::Linear),
+            (self.cost.or(self.gamma).is_some(), "--cost or --gamma", HeadKind::Svm),
+            (self.false_alarms.is_some(), "--false-alarms", HeadKind::Anomaly),
+            (self.prototypes.is_some(), "--prototypes", HeadKind::Anomaly),
+        ];
+        let problem = match owners.iter().find(|&&(is_set, _, owner)| is_set && owner != self.head)
+        {
+            Some((_, option, owner)) => format!("{option} needs --head {}", owner.name()),
+            None if self.penalty.is_some_and(|penalty| !penalty.is_normal() || penalty < 0.0) => {
+                "the penalty must be a number above 0".into()
+            }
+            None if self.tuning.is_some() && self.unlabelled.is_some() => {
+                "--fine-tune learns from the labels alone; leave it or --unlabelled out".into()
+            }
+            None => return Ok(()),
+        };
+        Err(Error::Setting(problem))
+    }
 }
 
 /// What fitting found.
@@ -115,18 +164,34 @@ pub struct Report {
     pub chosen: Chosen,
     /// The accuracy on held-out labels with those settings, if any were held out.
     pub validation_accuracy: Option<f64>,
-    /// The part of the time that went into computing the images' features.
-    pub feature_seconds: f64,
+    /// The part of the time that went into computing the labelled images' features.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feature_seconds: Option<f64>,
 }
 
 /// The settings of a fitted head.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(untagged)]
-#[allow(missing_docs, reason = "the fields are explained in `Options`")]
+#[allow(missing_docs, reason = "`docs/commands.md` explains the fields")]
 pub enum Chosen {
     Linear { penalty: f32 },
+    Spread { penalty: f32, unlabelled: usize, spread_accuracy: Option<f64> },
+    Anomaly { false_alarms: f64, prototypes: usize },
     FineTuned { penalty: Option<f32>, layers: usize, epochs: u32 },
     Svm { cost: f32, gamma: f32, support_vectors: usize },
+}
+
+/// Gives the model an anomaly head, for which all these images are normal.
+pub fn fit_normal(model: &mut Model, images: &Images, options: Options) -> Result<Report> {
+    Options { head: HeadKind::Anomaly, ..options }.check()?;
+    model.head = None;
+    let rtn = export(&model.network()?)?;
+    let detector = anomaly::fit(&rtn, images, options, Key::new(options.seed).named("fit"))?;
+    let classes = Detector::classes();
+    model.head = Some(Head { kind: HeadKind::Anomaly, classes, tensors: detector.tensors() });
+    let false_alarms = options.false_alarms.unwrap_or(FALSE_ALARMS);
+    let chosen = Chosen::Anomaly { false_alarms, prototypes: detector.prototypes.nrows() };
+    Ok(Report { chosen, validation_accuracy: None, feature_seconds: None })
 }
 
 /// Gives the model a new head, for the classes that occur in `labels`.
@@ -136,6 +201,10 @@ pub fn fit(
     labels: &Labels,
     options: Options,
 ) -> Result<Report> {
+    if options.head == HeadKind::Anomaly {
+        return fit_normal(model, images, options);
+    }
+    options.check()?;
     let labels = labels.without_empty_classes();
     Error::check_limit("classes", labels.names.len() as u64, MAX_CLASSES)?;
     if let [only] = &labels.names[..] {
@@ -143,36 +212,19 @@ pub fn fit(
             "all images are of the class `{only}`; a head needs two or more"
         )));
     }
-    if options.penalty.is_some_and(|penalty| !penalty.is_normal() || penalty < 0.0) {
-        return Err(Error::Setting("the penalty must be a number above 0".into()));
-    }
-    let is_plain = options.penalty.is_none()
-        && options.tuning.is_none()
-        && options.augmentation == Augmentation::default();
-    let (is_foreign, owner) = match options.head {
-        HeadKind::Linear => {
-            (options.cost.or(options.gamma).is_some(), "--cost and --gamma need --head svm")
-        }
-        HeadKind::Svm => {
-            (!is_plain, "--penalty, --flip, --shift and --fine-tune need --head linear")
-        }
-    };
-    if is_foreign {
-        return Err(Error::Setting(owner.into()));
-    }
     options.augmentation.check(images.shape)?;
     model.head = None;
     let key = Key::new(options.seed).named("fit");
     let (tensors, report) = match options.head {
-        HeadKind::Linear => fit_linear(model, images, &labels, options, key)?,
         HeadKind::Svm => {
             let (start, network) = (Instant::now(), model.network()?);
             svm::check(&labels, network.output(), options)?;
             let features = export(&network)?.features(images)?;
-            let feature_seconds = start.elapsed().as_secs_f64();
+            let feature_seconds = Some(start.elapsed().as_secs_f64());
             let (tensors, report) = svm::fit(&features, &labels, options, key)?;
             (tensors, Report { feature_seconds, ..report })
         }
+        _ => fit_linear(model, images, &labels, options, key)?,
     };
     model.head = Some(Head { kind: options.head, classes: labels.names, tensors });
     Ok(report)
@@ -203,33 +255,44 @@ fn fit_linear(
     options: Options,
     key: Key,
 ) -> Result<(Tensors, Report)> {
-    let (mut tensors, mut feature_seconds) = (Tensors::default(), 0.0);
-    let mut regression = |trial| {
+    let (mut tensors, mut feature_seconds) = (Tensors::default(), None);
+    let mut regression = |rtn: &Rtn, trials| {
         let start = Instant::now();
-        let features = linear::gather(&export(&model.network()?)?, images, options.augmentation)?;
-        feature_seconds = start.elapsed().as_secs_f64();
+        let features = linear::gather(rtn, images, options.augmentation)?;
+        feature_seconds = Some(start.elapsed().as_secs_f64());
         check_resolution(model, features.deviation())?;
-        Ok::<_, Error>(linear::fit(features, labels, options.penalty, trial, key))
+        Ok::<_, Error>(linear::fit(features, labels, options.penalty, trials, key))
     };
+    let chip = || export(&model.network()?);
     let Some(tuning) = options.tuning else {
-        let linear::Fitted { affine, penalty, validation_accuracy, .. } = regression(None)?;
+        let pool = options.unlabelled.map(|pool| Pool::new(pool, images, labels)).transpose()?;
+        let rtn = chip()?;
+        let plain = regression(&rtn, if pool.is_some() { folds::FOLDS } else { 0 })?;
+        let (penalty, validation_accuracy) = (plain.penalty, plain.validation_accuracy);
+        let (affine, chosen) = match pool {
+            None => (plain.affine, Chosen::Linear { penalty }),
+            Some(pool) => {
+                let spread = pool.fit(&rtn, &plain, options.augmentation, key)?;
+                let unlabelled = if spread.is_some() { pool.len() } else { 0 };
+                let (affine, spread_accuracy) = spread.unwrap_or((plain.affine, None));
+                (affine, Chosen::Spread { penalty, unlabelled, spread_accuracy })
+            }
+        };
         affine.store(&mut tensors, "");
-        return Ok((
-            tensors,
-            Report { chosen: Chosen::Linear { penalty }, validation_accuracy, feature_seconds },
-        ));
+        return Ok((tensors, Report { chosen, validation_accuracy, feature_seconds }));
     };
 
     let tuner =
         Tuner::new(model, images, labels, tuning, options.augmentation, key.named("tuning"))?;
     let split =
         folds::splits(labels, key.named("folds")).next().filter(|_| tuning.epochs.is_none());
-    let start = (!tuning.random_start).then(|| regression(split.as_ref())).transpose()?;
+    let start =
+        (!tuning.random_start).then(|| regression(&chip()?, split.is_some().into())).transpose()?;
     let (epochs, validation_accuracy) = match (tuning.epochs, &split) {
         (Some(epochs), _) => (epochs, None),
         (None, Some(split)) => {
             let (epochs, accuracy) =
-                tuner.search(start.as_ref().and_then(|start| start.trial.clone()), split)?;
+                tuner.search(start.as_ref().map(|start| start.trials[0].1.clone()), split)?;
             (epochs, Some(accuracy))
         }
         (None, None) => {

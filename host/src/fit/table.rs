@@ -9,7 +9,7 @@ use crate::math::fixed::{Bytes, COLUMNS, Left, ROWS, Right, add_product};
 use crate::math::{flat, flat_mut, split};
 
 /// The images in a strip, and the features in one of its blocks.
-const STRIP: usize = 128;
+pub const STRIP: usize = 128;
 const BLOCK: usize = 256;
 
 /// The products take each byte less this.

@@ -11,6 +11,7 @@ use super::{Kind, MAX_WEIGHTS, require, require_positive, sliding};
 use crate::boltzmann::Machine;
 use crate::data::{Images, Source};
 use crate::math::random::Key;
+use crate::math::unit_rows;
 use crate::model::Layer;
 use crate::network::{Average, Conv, Curve, Patches, Stage};
 use crate::recipe::Size;
@@ -294,13 +295,6 @@ impl Kind for PatchRbm {
             .chain(self.average(output)?.map(Stage::Average))
             .collect())
     }
-}
-
-fn unit_rows(mut rows: Array2<f32>) -> Array2<f32> {
-    for mut row in rows.rows_mut() {
-        row /= row.dot(&row).sqrt().max(1e-20);
-    }
-    rows
 }
 
 fn statistics_parts() -> Vec<Range<usize>> {

@@ -2,6 +2,7 @@
 
 pub mod draws;
 pub mod fixed;
+pub mod kmeans;
 pub mod lbfgs;
 pub mod linalg;
 pub mod random;
@@ -50,6 +51,14 @@ pub fn transposed(matrix: &ArrayRef<f32, Ix2>) -> Array2<f32> {
     let mut turned = Array2::zeros((columns, rows));
     transpose(flat(matrix), columns, flat_mut(&mut turned), rows);
     turned
+}
+
+/// Each row over its length.
+pub fn unit_rows(mut rows: Array2<f32>) -> Array2<f32> {
+    for mut row in rows.rows_mut() {
+        row /= row.dot(&row).sqrt().max(1e-20);
+    }
+    rows
 }
 
 /// Up to `most` indices spread evenly over `0..count`.

@@ -8,6 +8,7 @@ mod calibrate;
 mod coding;
 mod collect;
 mod conv;
+mod detector;
 mod distances;
 mod normalize;
 mod patches;
@@ -19,6 +20,7 @@ pub use average::Average;
 pub use coding::Coding;
 pub use collect::Collect;
 pub use conv::Conv;
+pub use detector::Detector;
 pub(crate) use distances::{Metric, Points};
 use ndarray::{Array1, Array2, Axis};
 pub use normalize::Normalize;
@@ -64,6 +66,8 @@ pub enum Stage {
     Linear(Affine),
     /// The logits of the classes, from support vectors.
     Svm(Svm),
+    /// The threshold and the score of an anomaly head.
+    Anomaly(Detector),
 }
 
 /// A map from a whole input to a vector.
@@ -201,6 +205,7 @@ impl Stage {
                 collect.total.map_or(collect.input, |total| Shape::new(1, 1, total))
             }
             Self::Svm(svm) => Shape::new(1, 1, svm.classes() as u32),
+            Self::Anomaly(_) => Shape::new(1, 1, 2),
         }
     }
 
@@ -235,6 +240,7 @@ impl Stage {
             }
             Self::Linear(affine) => affine.apply(rows),
             Self::Svm(svm) => svm.forward(rows.view()),
+            Self::Anomaly(detector) => detector.forward(rows.view()),
         }
     }
 }

@@ -6,7 +6,7 @@ pub mod rbm;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
-use image::{ImageFormat, Rgb, RgbImage};
+use image::{ColorType, ImageFormat, Rgb, RgbImage};
 use ndarray::{Array3, ArrayView3};
 use retinula_kernel::Shape;
 
@@ -46,6 +46,13 @@ pub fn save_layers(model: &Model, images: Option<&Images>, folder: &Path) -> Res
 /// Saves the first layer's filters as a PNG, with whitening folded in: as they meet the pixels.
 pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
     save(&filter_sheet(network)?, path)
+}
+
+/// Saves a grey or RGB image as a PNG that reads back as the same bytes.
+pub fn save_image(images: &Images, image: usize, path: &Path) -> Result<()> {
+    let Shape { height, width, channels } = images.shape;
+    let colour = if channels == 1 { ColorType::L8 } else { ColorType::Rgb8 };
+    save_png(math::flat(&images.bytes.row(image)), (width, height), colour, path)
 }
 
 /// Fails if this many images are too large for one sheet.
@@ -101,8 +108,18 @@ fn cube(values: Vec<f32>, shape: Shape) -> Array3<f32> {
 }
 
 fn save(picture: &RgbImage, path: &Path) -> Result<()> {
+    save_png(picture, picture.dimensions(), ColorType::Rgb8, path)
+}
+
+fn save_png(
+    bytes: &[u8],
+    (width, height): (u32, u32),
+    colour: ColorType,
+    path: &Path,
+) -> Result<()> {
     let mut png = Cursor::new(Vec::new());
-    picture.write_to(&mut png, ImageFormat::Png).map_err(|error| Error::data(path, error))?;
+    image::write_buffer_with_format(&mut png, bytes, width, height, colour, ImageFormat::Png)
+        .map_err(|error| Error::data(path, error))?;
     files::write(path, png.get_ref())
 }
 

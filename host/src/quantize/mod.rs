@@ -3,10 +3,10 @@
 mod matrix;
 mod rbm;
 
-use ndarray::{Array1, ArrayView1};
+use ndarray::{Array1, ArrayView1, Axis};
 use retinula_kernel::format::{
-    AverageRecord, CONTRAST_LENGTH, CollectRecord, ConvRecord, DenseRecord, FactorRecord,
-    LinearRecord, NormalizeRecord, Rescale, SignedRecord,
+    AnomalyRecord, AverageRecord, CONTRAST_LENGTH, CollectRecord, ConvRecord, DenseRecord,
+    FactorRecord, LinearRecord, NormalizeRecord, Rescale, SignedRecord,
 };
 use zerocopy::IntoBytes;
 
@@ -14,7 +14,7 @@ pub use self::matrix::pack;
 use self::matrix::{Inputs, Levels, Matrix, activation, rescale, sum_step};
 pub(crate) use self::rbm::rbm;
 use crate::math::{flat, simd};
-use crate::network::{Affine, Coding, Conv, Dense, Normalize, Stage};
+use crate::network::{Affine, Coding, Conv, Dense, Detector, Normalize, Stage};
 use crate::{Error, Result};
 
 /// How far past its calibrated range a factor's weight can go.
@@ -59,6 +59,7 @@ pub fn quantize(stage: &Stage) -> Result<Record> {
             }
         }
         Stage::Linear(stage) => linear(stage),
+        Stage::Anomaly(stage) => anomaly(stage),
         Stage::Svm(_) => {
             let advice = "the SVM head runs only on the host; `retinula fit --head linear` gives a head for the chip";
             return Err(Error::Setting(advice.into()));
@@ -158,4 +159,15 @@ fn linear(affine: &Affine) -> Record {
     let levels = Levels { step: logit_step.into(), zero: 0.0 };
     let matrix = Matrix::new(affine, Inputs::BYTES, &vec![levels; affine.bias.len()]);
     Record { kind: LinearRecord::KIND, body: matrix.body(record.as_bytes(), &[]) }
+}
+
+fn anomaly(Detector { prototypes, usual, scale, .. }: &Detector) -> Record {
+    let record = AnomalyRecord { prototypes: prototypes.nrows() as u32, scale: *scale };
+    let squares = prototypes
+        .map_axis(Axis(1), |row| row.iter().map(|&level| u32::from(level).pow(2)).sum::<u32>());
+    let weights = prototypes.mapv(|level| level.wrapping_sub(AnomalyRecord::ZERO) as i8);
+    let weights = pack(&Vec::from_iter(weights.outer_iter().map(|row| row.to_vec())));
+    let parts =
+        [record.as_bytes(), usual.as_bytes(), flat(&squares).as_bytes(), weights.as_bytes()];
+    Record { kind: AnomalyRecord::KIND, body: parts.concat() }
 }

@@ -5,7 +5,7 @@
 
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
-use retinula_kernel::format::{ConvRecord, DenseRecord, LayerHeader, MAX_PATCH, MAX_VALUES};
+use retinula_kernel::format::{ConvRecord, DenseRecord, MAX_PATCH, MAX_VALUES};
 use retinula_kernel::{Pooling, Shape, Window};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -31,20 +31,16 @@ impl Batched {
     /// `None` unless the model starts with dense layers that a convolution can stand for.
     pub fn new(rtn: &Rtn) -> Option<Self> {
         let (model, mut values) = (rtn.model(), rtn.model().input().values());
-        let mut bytes = &rtn.bytes()
-            [rtn.bytes().len() - model.layers().map(|layer| layer.flash_bytes).sum::<usize>()..];
         let (mut front, mut rest) = (Vec::new(), Vec::new());
-        for layer in model.layers() {
-            let (header, body) =
-                LayerHeader::ref_from_prefix(bytes.split_off(..layer.flash_bytes)?).ok()?;
+        for (layer, (_, record)) in model.layers().zip(rtn.records()) {
             let fits = values <= MAX_PATCH && layer.output.values() * IMAGES <= MAX_VALUES as usize;
-            if header.kind == DenseRecord::KIND && fits && rest.is_empty() {
-                front.push(("", as_convolution(body)?));
+            if record.kind == DenseRecord::KIND && fits && rest.is_empty() {
+                front.push(("", as_convolution(&record.body)?));
                 values = layer.output.values();
             } else if front.is_empty() {
                 return None;
             } else {
-                rest.push(("", Record { kind: header.kind, body: body.to_vec() }));
+                rest.push(("", record));
             }
         }
         let input = |shape| Input { shape, ..rtn.input() };

@@ -8,12 +8,14 @@ use std::sync::OnceLock;
 
 use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
+use retinula_kernel::format::LayerHeader;
 use retinula_kernel::{Model, Output, Shape};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use self::batched::Batched;
 use crate::data::{HELD_PARTS, Images, Input, Source, Spooler, ValueRange};
 use crate::progress::Bar;
+use crate::quantize::Record;
 use crate::{Error, Result, files, math};
 
 /// The images that one task runs through one scratch buffer.
@@ -102,6 +104,17 @@ impl Rtn {
         self.opened.borrow_dependent()
     }
 
+    /// Copies of the layers' records, each with its origin.
+    pub(crate) fn records(&self) -> impl Iterator<Item = (&str, Record)> {
+        let length: usize = self.model().layers().map(|layer| layer.flash_bytes).sum();
+        let mut rest = &self.bytes()[self.bytes().len() - length..];
+        self.model().layers().map_while(move |layer| {
+            let (header, body) =
+                LayerHeader::ref_from_prefix(rest.split_off(..layer.flash_bytes)?).ok()?;
+            Some((layer.origin, Record { kind: header.kind, body: body.to_vec() }))
+        })
+    }
+
     /// The images that the model takes.
     pub fn input(&self) -> Input {
         let [low, high] = self.model().header().input_range;
@@ -121,7 +134,12 @@ impl Rtn {
 
     /// The shape of what the head takes, or of the output if there is no head.
     pub fn feature_shape(&self) -> Shape {
-        self.feature_layer().map_or(self.model().input(), |(_, shape)| shape)
+        self.model().features()
+    }
+
+    /// Whether its head is an anomaly head.
+    pub fn detects_anomalies(&self) -> bool {
+        self.model().layers().any(|layer| layer.kind == "anomaly")
     }
 
     /// The features of all images, with a progress bar.
@@ -189,7 +207,8 @@ impl Rtn {
         Ok(features)
     }
 
-    /// Runs rows of pixels on all threads, and gives what `read` makes of each output.
+    /// Runs rows of pixels on all threads, and gives what `read` makes of each output. That may lack
+    /// its features.
     pub fn map<T: Send>(
         &self,
         rows: ArrayView2<u8>,
@@ -231,7 +250,7 @@ impl Rtn {
         (images >= batched::IMAGES).then(|| self.batched.get_or_init(make).as_deref())?
     }
 
-    fn scratch(&self) -> Vec<u8> {
+    pub(crate) fn scratch(&self) -> Vec<u8> {
         vec![0; self.model().fastest_scratch_bytes()]
     }
 }

@@ -5,9 +5,10 @@ use std::io::{ErrorKind, Read, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use retinula_kernel::Goal;
 use retinula_kernel::format::MAX_VALUES;
 use retinula_kernel::protocol::{
-    self, CHUNK, Description, MAX_FRAME, Receiver, Refusal, Reply, Request, Run,
+    self, CHUNK, Description, MAX_FRAME, Progress, Receiver, Refusal, Reply, Request, Run, Verdict,
 };
 
 use super::BoardError;
@@ -141,12 +142,7 @@ impl Link {
     }
 
     fn try_run(&mut self, pixels: &[u8]) -> Result<Run> {
-        for (offset, bytes) in (0..).step_by(CHUNK).zip(pixels.chunks(CHUNK)) {
-            self.ask(&Request::Pixels { offset, bytes }, "taking an image", |reply| match reply {
-                Reply::Stored { offset: stored } if stored == offset => Heard::Answer(()),
-                _ => Heard::Other,
-            })?;
-        }
+        self.send_image(pixels)?;
         self.ask(&Request::Run, "running an image", |reply| match reply {
             Reply::Ran(run) => Heard::Answer(run),
             _ => Heard::Other,
@@ -155,8 +151,65 @@ impl Link {
 
     /// One layer's output for the last image.
     pub(super) fn dump(&mut self, layer: usize) -> Result<Vec<u8>> {
+        self.fetch(&Request::Dump { layer: layer as u8 }, "sending a layer")
+    }
+
+    /// Makes the board learn afresh, in a buffer of this length.
+    pub(super) fn start(&mut self, goal: Goal, bytes: usize) -> Result<Progress> {
+        self.advance(&Request::Start { goal, bytes: bytes as u32 }, 0)
+    }
+
+    /// Teaches the example of this number.
+    pub(super) fn learn(&mut self, pixels: &[u8], example: usize, name: &str) -> Result<Progress> {
+        self.send_image(pixels)?;
+        self.advance(&Request::Learn { example: example as u32, name }, example as u32 + 1)
+    }
+
+    /// Whether the board gives this verdict on an image.
+    pub(super) fn agrees(&mut self, pixels: &[u8], expected: Verdict) -> Result<bool> {
+        self.send_image(pixels)?;
+        self.ask(&Request::Judge, "judging an image", |reply| match reply {
+            Reply::Judged(verdict) => Heard::Answer(verdict == expected),
+            _ => Heard::Other,
+        })
+    }
+
+    pub(super) fn save(&mut self) -> Result<Vec<u8>> {
+        self.fetch(&Request::Save, "sending its state")
+    }
+
+    pub(super) fn restore(&mut self, state: &[u8]) -> Result<()> {
+        self.store(state, |offset, bytes| Request::State { offset, bytes }, "taking a state")
+    }
+
+    fn advance(&mut self, request: &Request, examples: u32) -> Result<Progress> {
+        self.ask(request, "learning", |reply| match reply {
+            Reply::Learned(progress) if progress.examples == examples => Heard::Answer(progress),
+            _ => Heard::Other,
+        })
+    }
+
+    fn send_image(&mut self, pixels: &[u8]) -> Result<()> {
+        self.store(pixels, |offset, bytes| Request::Pixels { offset, bytes }, "taking an image")
+    }
+
+    fn store(
+        &mut self,
+        all: &[u8],
+        request: fn(u32, &[u8]) -> Request,
+        doing: &'static str,
+    ) -> Result<()> {
+        (0..).step_by(CHUNK).zip(all.chunks(CHUNK)).try_for_each(|(offset, bytes)| {
+            self.ask(&request(offset, bytes), doing, |reply| match reply {
+                Reply::Stored { offset: stored } if stored == offset => Heard::Answer(()),
+                _ => Heard::Other,
+            })
+        })
+    }
+
+    fn fetch(&mut self, request: &Request, doing: &'static str) -> Result<Vec<u8>> {
         let mut output = Vec::new();
-        self.ask(&Request::Dump { layer: layer as u8 }, "sending a layer", |reply| match reply {
+        self.ask(request, doing, |reply| match reply {
             Reply::Bytes { offset, bytes }
                 if offset as usize == output.len() && offset < 4 * MAX_VALUES =>
             {

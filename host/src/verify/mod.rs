@@ -6,6 +6,7 @@
 mod board;
 mod emulator;
 mod firmware;
+mod learning;
 mod link;
 mod report;
 
@@ -15,11 +16,12 @@ pub use board::{BOARDS, Board};
 use emulator::Emulator;
 pub use firmware::Firmware;
 use link::Link;
-pub use report::{LayerCost, Mismatch, Report};
+pub use report::{LayerCost, LearningReport, Mismatch, Report};
 use retinula_kernel::protocol::{Description, Refusal};
 use retinula_kernel::{LayerInfo, Shape};
 
 use crate::data::Images;
+use crate::learn::Lesson;
 use crate::progress::{self, Bar};
 use crate::rtn::Rtn;
 use crate::{Result, math};
@@ -40,6 +42,9 @@ pub enum BoardError {
          leaves {available}"
     )]
     TooLarge { board: &'static str, memory: &'static str, needed: usize, available: usize },
+    /// The RAM that the model leaves is too little for a lesson.
+    #[error("learning needs {needed} bytes of RAM, and the model leaves {available} on the board")]
+    NoRoomToLearn { needed: usize, available: usize },
     /// The serial port cannot be opened.
     #[error("cannot open the serial port {port}: {problem}")]
     Port { port: String, problem: String },
@@ -71,7 +76,7 @@ fn explain(refusal: &Refusal) -> String {
     match refusal {
         Refusal::BadFrame => "requests keep arriving damaged".into(),
         Refusal::BadOffset => "the image is larger than the model's input".into(),
-        Refusal::Model(error) => error.to_string(),
+        Refusal::Model(error) | Refusal::Learning(error) => error.to_string(),
         Refusal::OutOfMemory => "the model is too large for its RAM".into(),
         Refusal::Crashed => "the firmware crashed".into(),
     }
@@ -100,6 +105,18 @@ pub fn verify(
     target: Target,
     timeout: Option<Duration>,
 ) -> Result<Report> {
+    verify_learning(rtn, images, None, target, timeout)
+}
+
+/// As [`verify`]. Then both sides take the lesson, if there is one, and judge `images` by it.
+pub fn verify_learning(
+    rtn: &Rtn,
+    images: &Images,
+    lesson: Option<Lesson>,
+    target: Target,
+    timeout: Option<Duration>,
+) -> Result<Report> {
+    lesson.map(|lesson| lesson.buffer_bytes(rtn)).transpose()?;
     let macs: u64 = rtn.model().layers().map(|layer| layer.macs).sum();
     let timeout = timeout.unwrap_or(Duration::from_secs(10 + macs / 500_000));
     let (mut emulator, mut link) = match target {
@@ -117,7 +134,13 @@ pub fn verify(
     };
     let result = link.greet().map_err(Into::into).and_then(|board| {
         emulator.iter_mut().for_each(Emulator::remove_image);
-        compare(rtn, images, board, &mut link)
+        let description = link.describe()?;
+        let mut report = compare(rtn, images, board, description, &mut link)?;
+        if let Some(lesson) = lesson.filter(|_| report.failure().is_none()) {
+            let spare = description.spare_bytes as usize;
+            report.learning = Some(learning::compare(rtn, lesson, images, spare, &mut link)?);
+        }
+        Ok(report)
     });
     if let Some(firmware) = link.board().and_then(Board::find).and_then(Firmware::cached) {
         link.log(firmware.elf()).iter().for_each(|entry| progress::note(format!("board: {entry}")));
@@ -129,8 +152,14 @@ pub fn verify(
 }
 
 /// The board sends a CRC-32 of each output. At the first that differs, it is asked for the bytes.
-fn compare(rtn: &Rtn, images: &Images, board: String, link: &mut Link) -> Result<Report> {
-    let Description { checksum, input, passed_self_test } = link.describe()?;
+fn compare(
+    rtn: &Rtn,
+    images: &Images,
+    board: String,
+    description: Description,
+    link: &mut Link,
+) -> Result<Report> {
+    let Description { checksum, input, passed_self_test, .. } = description;
     if input != images.shape {
         return Err(BoardError::OtherInput { board: input, host: images.shape }.into());
     }
@@ -187,6 +216,7 @@ fn compare(rtn: &Rtn, images: &Images, board: String, link: &mut Link) -> Result
         ticks,
         layers,
         stack_bytes,
+        learning: None,
     })
 }
 

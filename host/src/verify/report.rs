@@ -29,6 +29,43 @@ pub struct Report {
     pub layers: Vec<LayerCost>,
     /// The most stack that the kernel used.
     pub stack_bytes: u32,
+    /// How a lesson went, if one was given and all else was right.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learning: Option<LearningReport>,
+}
+
+/// The outcome of a lesson on one board.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct LearningReport {
+    /// The examples that both sides learned from.
+    pub examples: usize,
+    /// The first of them after which the states differed.
+    pub first_differing_example: Option<usize>,
+    /// Whether the saved states were the same bytes at the end.
+    pub same_state: bool,
+    /// The images that the two sides then judged differently.
+    pub mismatches: usize,
+    /// The length of the buffer.
+    pub buffer_bytes: usize,
+    /// The length of the saved state.
+    pub state_bytes: usize,
+    /// The most instructions, or ticks on silicon, that one example took after the model had run.
+    pub cost: u32,
+    /// The most stack that one took.
+    pub stack_bytes: u32,
+}
+
+impl LearningReport {
+    fn failure(&self) -> Option<String> {
+        match (self.first_differing_example, self.same_state, self.mismatches) {
+            (Some(example), ..) => {
+                Some(format!("the learned states differ from example {example} on"))
+            }
+            (_, false, _) => Some("the saved states differ".into()),
+            (_, _, 0) => None,
+            (_, _, count) => Some(format!("{count} images are judged differently after learning")),
+        }
+    }
 }
 
 /// One of the kernel's layers.
@@ -64,6 +101,7 @@ impl Report {
             (!self.same_model).then(|| "the board holds a different model file".to_owned()),
             (!self.passed_self_test).then(|| "the board failed the model's self-test".to_owned()),
             self.first_mismatch.as_ref().map(Mismatch::to_string),
+            self.learning.as_ref().and_then(LearningReport::failure),
         ];
         let reasons: Vec<String> = reasons.into_iter().flatten().collect();
         (!reasons.is_empty()).then(|| format!("{}: {}", self.board, reasons.join("; ")))
@@ -83,7 +121,17 @@ impl fmt::Display for Report {
             (_, Some(count)) => write!(f, "{} counter ticks an image", HumanCount(count))?,
             _ => write!(f, "too many instructions to count")?,
         }
-        write!(f, ", {stack_bytes} bytes of stack")
+        write!(f, ", {stack_bytes} bytes of stack")?;
+        let Some(learning) = &self.learning else { return Ok(()) };
+        let LearningReport { examples, mismatches, .. } = learning;
+        let (same, bytes) = (
+            if learning.same_state { "the same" } else { "other" },
+            HumanCount(learning.state_bytes as u64),
+        );
+        write!(
+            f,
+            "\nafter learning from {examples} examples: {same} {bytes} bytes of state, {mismatches} mismatches"
+        )
     }
 }
 

@@ -31,7 +31,7 @@ impl<'a> Layer<'a> for Linear<'a> {
         Plan {
             name: "linear",
             output: self.output,
-            placement: Placement::Scores { logit_step: self.logit_step },
+            placement: Placement::Scores { logit_step: self.logit_step, map_bytes: 0 },
             work_bytes: self.weights.work_bytes(),
             macs: self.inputs as u64 * u64::from(self.output.channels),
             filters: 0,

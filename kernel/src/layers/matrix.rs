@@ -47,6 +47,16 @@ impl<'a> Matrix<'a> {
         Some(sums.as_flattened())
     }
 
+    /// The weights of one row.
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> Option<impl Iterator<Item = i8>> {
+        let mixed =
+            <[i16]>::ref_from_bytes(self.quads.chunks(self.steps).nth(row / 2)?.as_bytes()).ok()?;
+        // The second row's weight is the low byte, and may have borrowed from the first's.
+        let (carry, shift) = if row.is_multiple_of(2) { (128, 8) } else { (0, 0) };
+        Some(mixed.iter().map(move |mixed| (mixed.wrapping_add(carry) >> shift) as i8))
+    }
+
     /// Adds each row, times its factor, to the runs of `sums` that its columns stand for.
     pub fn add_transposed<Runs: Iterator<Item = Range<usize>>>(
         &self,

@@ -1,6 +1,7 @@
 //! The kinds of layer. Each is a view of its record that implements [`Layer`].
 
 mod activation;
+mod anomaly;
 mod average;
 mod collect;
 mod conv;
@@ -13,12 +14,13 @@ mod patches;
 mod rbm;
 mod signed;
 
+pub use matrix::Matrix;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Shape;
 use crate::format::{
-    AverageRecord, CollectRecord, ConvRecord, DenseRecord, FactorRecord, LinearRecord,
-    NormalizeRecord, RbmRecord, Reader, SignedRecord,
+    AnomalyRecord, AverageRecord, CollectRecord, ConvRecord, DenseRecord, FactorRecord,
+    LinearRecord, NormalizeRecord, RbmRecord, Reader, SignedRecord,
 };
 use crate::tile::Tile;
 
@@ -50,8 +52,8 @@ pub enum Placement {
     /// This many bytes, after those collected before. The next layer takes this one's input or,
     /// after the last, all that was collected.
     Collected { bytes: usize, is_last: bool },
-    /// One `i32` a class, beside the input. No layer may follow.
-    Scores { logit_step: f32 },
+    /// One `i32` a class and then a map, beside the input. No layer may follow.
+    Scores { logit_step: f32, map_bytes: usize },
 }
 
 impl Plan {
@@ -66,7 +68,9 @@ impl Plan {
 
     pub fn output_bytes(&self) -> usize {
         match self.placement {
-            Placement::Scores { .. } => self.output.values() * size_of::<i32>(),
+            Placement::Scores { map_bytes, .. } => {
+                self.output.values() * size_of::<i32>() + map_bytes
+            }
             Placement::WithError => self.output.values() + size_of::<u32>(),
             Placement::WithEnergy => self.output.values() + size_of::<i32>() + size_of::<u32>(),
             Placement::Collected { bytes, .. } => bytes,
@@ -155,6 +159,7 @@ kinds! {
     signed::Signed = SignedRecord,
     collect::Collect = CollectRecord,
     rbm::Rbm = RbmRecord,
+    anomaly::Anomaly = AnomalyRecord,
 }
 
 /// Takes `count` values off the front of a work buffer.

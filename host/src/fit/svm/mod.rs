@@ -98,7 +98,7 @@ pub fn fit(
     tensors.set("bias", bias);
     tensors.set("sharpness", arr0(found.sharpness));
     let chosen = Chosen::Svm { cost, gamma, support_vectors: support.len() };
-    Ok((tensors, Report { chosen, validation_accuracy: found.accuracy, feature_seconds: 0.0 }))
+    Ok((tensors, Report { chosen, validation_accuracy: found.accuracy, feature_seconds: None }))
 }
 
 pub fn stage(head: &Head, input: Shape) -> Result<Stage> {

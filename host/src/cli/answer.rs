@@ -1,0 +1,159 @@
+//! The commands that ask a head, or a learned state, for its answers.
+
+use std::path::PathBuf;
+
+use retinula::data::{Sizing, Split};
+use retinula::evaluate::{Detection, Evaluation};
+use retinula::infer::{AnyModel, Prediction};
+use retinula::learn::Learned;
+use retinula::{Error, Result};
+use serde_json::json;
+
+use super::Global;
+use super::options::Data;
+
+#[derive(clap::Args)]
+struct Answerer {
+    /// A model with a head (.safetensors or .rtn)
+    model: PathBuf,
+    /// Answer with what a chip, or `retinula learn`, has learned on this .rtn model
+    #[arg(long, value_name = "STATE")]
+    state: Option<PathBuf>,
+}
+
+impl Answerer {
+    fn load(&self) -> Result<AnyModel> {
+        let model = match &self.state {
+            Some(state) => AnyModel::Learned(Learned::load(&self.model, state)?),
+            None => AnyModel::load(&self.model)?,
+        };
+        model.require_head().map(|()| model)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Eval {
+    #[command(flatten)]
+    answerer: Answerer,
+    /// For anomalies: the classes that are normal, such as good or 0,1 [default: `normal`]
+    #[arg(long, value_name = "CLASSES", value_delimiter = ',')]
+    normal: Vec<String>,
+    /// Also show how many images of each label went to each class
+    #[arg(long)]
+    confusion: bool,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Eval {
+    pub fn run(mut self, global: &Global) -> Result<()> {
+        let model = self.answerer.load()?;
+        let classes = model.classes();
+        if self.confusion {
+            Error::check_limit("classes in a confusion matrix", classes.len() as u64, 2000)?;
+        }
+        if !self.normal.is_empty() && model.map_shape().is_none() {
+            return Err(Error::Setting("--normal needs a model from `fit --head anomaly`".into()));
+        }
+        let (images, mut labels) = self.data.labelled_images(Split::Test, model.input())?;
+        if model.map_shape().is_some() {
+            if self.normal.is_empty() && labels.names.contains(&classes[0]) {
+                self.normal.push(classes[0].clone());
+            }
+            labels = labels.against_normal(&self.normal)?;
+        }
+        let Evaluation { accuracy, balanced_accuracy, confusion, detection } =
+            model.evaluate(&images, &labels)?;
+
+        let mut text = format!("accuracy {} on {} images", percent(accuracy), images.len());
+        if percent(balanced_accuracy) != percent(accuracy) {
+            text += &format!(", balanced accuracy {}", percent(balanced_accuracy));
+        }
+        let mut json = json!({"images": images.len(), "accuracy": accuracy, "balanced_accuracy": balanced_accuracy});
+        if let Some(Detection { auc, false_alarms, detected }) = detection {
+            let parts = [
+                auc.map(|auc| format!("AUC {auc:.4}")),
+                detected.map(|share| format!("{} of the anomalies detected", percent(share))),
+                false_alarms.map(|share| format!("{} false alarms", percent(share))),
+            ];
+            text = format!(
+                "on {} images: {}",
+                images.len(),
+                Vec::from_iter(parts.into_iter().flatten()).join(", ")
+            );
+            (json["auc"], json["false_alarms"], json["detected"]) =
+                (json!(auc), json!(false_alarms), json!(detected));
+        }
+        if self.confusion {
+            let count = |truth, found| confusion.get(&(truth, found)).copied().unwrap_or(0);
+            let row = |truth| Vec::from_iter((0..classes.len()).map(|found| count(truth, found)));
+            let rows = Vec::from_iter((0..classes.len()).map(row));
+            text += &confusion_table(&classes, &rows);
+            (json["classes"], json["confusion"]) = (json!(classes), json!(rows));
+        }
+        global.print(text, json)
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
+/// One row a label, and one column a predicted class. Long names give way to numbers over the columns.
+fn confusion_table(classes: &[String], rows: &[Vec<usize>]) -> String {
+    let (mut names, length) =
+        (Vec::from_iter(classes.iter().map(|name| printable(name))), |text: &String| {
+            text.chars().count()
+        });
+    let mut heads = names.clone();
+    if names.iter().any(|name| length(name) > 4) {
+        heads = Vec::from_iter((0..names.len()).map(|number| format!("#{number}")));
+        names =
+            Vec::from_iter(heads.iter().zip(names).map(|(head, name)| format!("{head} {name}")));
+    }
+    let counts = rows.iter().map(|row| Vec::from_iter(row.iter().map(usize::to_string)));
+    let lines = Vec::from_iter(
+        [("predicted".to_owned(), heads)].into_iter().chain(names.into_iter().zip(counts)),
+    );
+    let margin = lines.iter().map(|(name, _)| length(name)).fold(0, usize::max);
+    let width = 1 + lines.iter().flat_map(|(_, cells)| cells).map(length).fold(0, usize::max);
+    let line = |(name, cells): &(String, Vec<String>)| {
+        format!("\n{name:<margin$}")
+            + &String::from_iter(cells.iter().map(|cell| format!("{cell:>width$}")))
+    };
+    "\n".to_owned() + &String::from_iter(lines.iter().map(line))
+}
+
+#[derive(clap::Args)]
+pub struct Predict {
+    #[command(flatten)]
+    answerer: Answerer,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Predict {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let model = self.answerer.load()?;
+        let dataset = self.data.load(Split::Test, Sizing::from(model.input()))?;
+        let (sources, classes, map_shape) = (dataset.sources(), model.classes(), model.map_shape());
+        let images = dataset.into_images(model.input(), self.data.reading.range)?;
+        for (source, Prediction { class, score, map }) in
+            sources.iter().zip(model.predict(&images)?)
+        {
+            let class = &classes[class];
+            let mut json = json!({"source": source, "class": class, "score": score});
+            if let Some(shape) = map_shape.filter(|_| global.json) {
+                json["map"] = json!(Vec::from_iter(map.chunks(shape.width as usize)));
+            }
+            global
+                .print(format!("{}\t{}\t{score:.4}", printable(source), printable(class)), json)?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a name with a tab or a line break inside its column.
+fn printable(name: &str) -> String {
+    name.replace(char::is_control, "\u{FFFD}")
+}

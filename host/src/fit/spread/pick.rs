@@ -1,0 +1,70 @@
+//! Choosing the images that are most worth labelling: a typical one of each cluster.
+
+use ndarray::{Array2, Axis};
+
+use super::distinct;
+use super::graph::Graph;
+use super::places::places;
+use crate::data::Images;
+use crate::fit::softmax::Gatherer;
+use crate::math::kmeans::Centres;
+use crate::math::random::Key;
+use crate::math::{spread, unit_rows};
+use crate::rtn::Rtn;
+use crate::{Error, Result};
+
+/// The most images that are picked at once.
+pub const MAX_PICKS: u64 = 10_000;
+/// The images that are chosen among, unless there are so many picks that they need this many each.
+const ENOUGH_IMAGES: usize = 100_000;
+const IMAGES_A_PICK: usize = 20;
+/// The chance of each further step of the walk that draws clusters together.
+const SMOOTHING: f32 = 0.8;
+const ROUNDS: usize = 12;
+
+/// The numbers of `count` different images, in an order that keeps alike ones together.
+pub fn pick(rtn: &Rtn, images: &Images, count: usize, seed: u64) -> Result<Vec<usize>> {
+    Error::check_limit("images to pick", count as u64, MAX_PICKS)?;
+    let (key, different) = (Key::new(seed).named("pick"), distinct(images, None));
+    if !(1..=different.len()).contains(&count) {
+        let found = different.len();
+        return Err(Error::Setting(format!("cannot pick {count} of {found} different images")));
+    }
+    let among = spread(different.len(), ENOUGH_IMAGES.max(IMAGES_A_PICK * count));
+    let among = Vec::from_iter(among.into_iter().map(|place| different[place]));
+    let mut gatherer = Gatherer::new(rtn, among.len(), among.len())?;
+    gatherer.push_chosen(images, &among, 0)?;
+    let places =
+        places(rtn, &gatherer.finish(key.named("directions")), images, key.named("pairs"))?;
+
+    let smooth =
+        unit_rows(Graph::new(places.view(), key.named("cells")).diffuse(places.clone(), SMOOTHING));
+    let centres = Centres::fit(smooth.view(), count, ROUNDS, key.named("clusters"));
+    let clusters = centres.assign(smooth.view());
+    let (sums, _) = centres.totals(places.view(), &clusters);
+
+    // Each cluster's most typical image comes first. Others make up for any cluster that is empty.
+    let typical = |image: usize| places.row(image).dot(&sums.row(clusters[image]));
+    let mut order = Vec::from_iter((0..among.len()).map(|image| (typical(image), image)));
+    order.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mut is_taken = vec![false; count];
+    let (first, others): (Vec<_>, Vec<_>) = order
+        .into_iter()
+        .map(|(_, image)| image)
+        .partition(|&image| !std::mem::replace(&mut is_taken[clusters[image]], true));
+    let picked = Vec::from_iter(first.into_iter().chain(others.into_iter().rev()).take(count));
+    let tour = tour(&smooth.select(Axis(0), &picked));
+    Ok(tour.into_iter().map(|stop| among[picked[stop]]).collect())
+}
+
+/// The rows in an order that always goes on to the nearest one that is left.
+fn tour(places: &Array2<f32>) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..places.nrows());
+    for stop in 1..order.len() {
+        let here = places.row(order[stop - 1]);
+        let left = (stop..order.len()).map(|next| (next, here.dot(&places.row(order[next]))));
+        let nearest = left.max_by(|a, b| a.1.total_cmp(&b.1)).map_or(stop, |(next, _)| next);
+        order.swap(stop, nearest);
+    }
+    order
+}
