@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import affine_transform
 
-from program import ROOT, SCRATCH, retinula, row, table, train, verify_on_boards
+from program import ROOT, SCRATCH, retinula, row, spread, table, train, verify_on_boards
 
 Keys = dict[str, Any]
 
@@ -29,12 +29,6 @@ def used() -> str:
     """The filters that each `cfa` layer of `model` uses."""
     layers = retinula("inspect", "model")["layers"]
     return " + ".join(str(layer["filters_used"]) for layer in layers if layer["kind"] == "cfa")
-
-
-def spread(shares: list[float], digits: int = 2) -> str:
-    """The mean and the range, in percent."""
-    middle, low, high = (f"{100 * pick(shares):.{digits}f}" for pick in (mean, min, max))
-    return f"{middle}% ({low} to {high})"
 
 
 def error(recipe: Keys, head: str, seed: int, labelled: str = "mnist") -> float:

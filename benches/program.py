@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
@@ -47,6 +48,12 @@ def train(data: object, recipe: dict[str, Any], *options: object) -> Any:
     """Trains `model`, and gives the command's JSON."""
     write_recipe(recipe)
     return retinula("train", data, "--recipe", "recipe.toml", "-o", "model", *options)
+
+
+def spread(shares: list[float], digits: int = 2) -> str:
+    """The mean and the range, in percent."""
+    middle, low, high = (f"{100 * pick(shares):.{digits}f}" for pick in (mean, min, max))
+    return f"{middle}% ({low} to {high})"
 
 
 def table(*columns: str) -> None:

@@ -43,7 +43,7 @@ fn taught(rtn: Rtn, (images, labels): &(Images, Labels)) -> AnyModel {
 pub fn learner(seed: u64) -> Rtn {
     let shape = Shape::new(9, 11, 1);
     let model = Builder::new(shape, seed).conv(3, 1 + seed as u32 % 2, [3, 3, 1], [2, 2], 50);
-    let model = if seed % 3 == 0 { model } else { model.linear(3) };
+    let model = if seed.is_multiple_of(3) { model } else { model.linear(3) };
     with_learning(&model.build(), &noise(100, shape, seed), seed).unwrap()
 }
 

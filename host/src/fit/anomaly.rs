@@ -68,10 +68,12 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
 
     let enough = (IMAGES_A_PROTOTYPE * count).max((IMAGES_AN_ALARM / rate) as usize);
     let features = rtn.features(&images.select(&spread(found, enough)))?.bytes;
-    let (used, bar) = (features.nrows(), Bar::new("fitting the head", FOLDS + 1));
-    let mut cells = Vec::new();
-    for fold in 0..FOLDS {
-        let is_held_out = |image: &usize| image * RUNS.min(used) / used % FOLDS == fold;
+    // Fewer folds will do where they leave the prototypes all the images that they can use.
+    let used = features.nrows();
+    let folds = used.div_ceil(used.saturating_sub(IMAGES_A_PROTOTYPE * count).max(1)).min(FOLDS);
+    let (mut cells, bar) = (Vec::new(), Bar::new("fitting the head", folds + 1));
+    for fold in 0..folds {
+        let is_held_out = |image: &usize| image * RUNS.min(used) / used % folds == fold;
         let (held_out, kept): (Vec<_>, Vec<_>) = (0..used).partition(is_held_out);
         let prototypes = prototypes(features.view(), &kept, count, key.at(fold));
         let measure =

@@ -117,12 +117,12 @@ impl Graph {
                                 (0..LANES).for_each(|lane| mean[lane] += share * theirs[lane]);
                             }
                             let (old, source) = (line.0, sources[node].0);
-                            // The tiny term keeps values that are far from any source from being subnormal, and slow.
-                            *line = Line(std::array::from_fn(|lane| {
-                                old[lane]
-                                    + push
-                                        * (onward * mean[lane] + source[lane] + 1e-25 - old[lane])
-                            }));
+                            // The tiny term keeps values far from any source from being subnormal.
+                            for lane in 0..LANES {
+                                let next = onward * mean[lane] + source[lane] + 1e-25;
+                                mean[lane] = old[lane] + push * (next - old[lane]);
+                            }
+                            *line = Line(mean);
                         }
                     },
                 );

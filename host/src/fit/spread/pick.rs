@@ -15,9 +15,9 @@ use crate::{Error, Result};
 
 /// The most images that are picked at once.
 pub const MAX_PICKS: u64 = 10_000;
-/// The images that are chosen among, unless there are so many picks that they need this many each.
-const ENOUGH_IMAGES: usize = 100_000;
-const IMAGES_A_PICK: usize = 20;
+/// The images that are chosen among: this many for each pick, within these bounds.
+const IMAGES_A_PICK: usize = 100;
+const AMONG: [usize; 2] = [16_384, 200_000];
 /// The chance of each further step of the walk that draws clusters together.
 const SMOOTHING: f32 = 0.8;
 const ROUNDS: usize = 12;
@@ -30,7 +30,7 @@ pub fn pick(rtn: &Rtn, images: &Images, count: usize, seed: u64) -> Result<Vec<u
         let found = different.len();
         return Err(Error::Setting(format!("cannot pick {count} of {found} different images")));
     }
-    let among = spread(different.len(), ENOUGH_IMAGES.max(IMAGES_A_PICK * count));
+    let among = spread(different.len(), (IMAGES_A_PICK * count).clamp(AMONG[0], AMONG[1]));
     let among = Vec::from_iter(among.into_iter().map(|place| different[place]));
     let mut gatherer = Gatherer::new(rtn, among.len(), among.len())?;
     gatherer.push_chosen(images, &among, 0)?;
