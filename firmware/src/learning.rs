@@ -32,16 +32,15 @@ impl Learning {
         model: &Model,
         output: &Output,
     ) -> Result<(), Refusal> {
-        if let Request::Start { bytes, .. } = *request {
-            self.bytes = bytes as usize;
-        }
-        let buffer = self.spare.get_mut(..self.bytes).ok_or(Refusal::OutOfMemory)?;
+        let bytes = if let Request::Start { bytes, .. } = *request { bytes as usize } else { self.bytes };
+        let buffer = self.spare.get_mut(..bytes).ok_or(Refusal::OutOfMemory)?;
         let mut learner = match *request {
             Request::State { offset, bytes } => return link::store(buffer, offset, bytes),
             Request::Start { goal, .. } => Learner::new(model, buffer, goal),
             _ => Learner::restore(model, buffer),
         };
         let learner = learner.as_mut().map_err(|error| Refusal::Learning(*error))?;
+        self.bytes = bytes;
         let done = match *request {
             Request::Judge => meter::with_stack_use(|| judge(learner, output)).0,
             Request::Save => {

@@ -10,6 +10,8 @@ use crate::Shape;
 
 /// The most features that distances are taken between. A squared distance then fits 32 bits.
 pub const MAX_FEATURES: usize = 1 << 16;
+/// A distance counts toward the usual one as at most this many times that.
+pub const MOST_USUAL: u32 = 4;
 /// The level in a map of a cell that is as far from normal as it usually is.
 pub const USUAL_LEVEL: u8 = 32;
 /// A rate of false alarms counts them in this many normal images.
@@ -17,6 +19,10 @@ pub const MILLION: u32 = 1_000_000;
 
 /// The units in 1, for a cell's distance and for its ratio to the usual one.
 const ONE: u64 = 1024;
+/// A score is a stray's if it passes all but the top fortieth by this many times their distance from the median.
+const STRAY: i64 = 4;
+/// Among fewer scores than this, a stray cannot be told from chance.
+const STRAY_AMONG: u64 = 20;
 /// A distance is given up on, if it cannot be the least, after each this many features.
 const STRETCH: usize = 256;
 
@@ -166,7 +172,7 @@ impl Scale {
         // The median, and how far the 95th percentile is above it.
         let spread = |measure: &dyn Fn(Oddness) -> i32| {
             let median = ranked(measure, count.div_ceil(2));
-            (median, ranked(measure, count - count / 20) - median)
+            (median, ranked(measure, count - count.div_ceil(20)).max(median) - median)
         };
         let (whole, spot) = (spread(&|image| image.whole.get()), spread(&|image| image.spot.get()));
 
@@ -180,8 +186,15 @@ impl Scale {
         let allowed = (count + 1) * u64::from(false_alarms.max(1));
         let rank = (count + 1).saturating_sub((allowed / u64::from(MILLION)).max(1));
         let halvings = u64::from(MILLION).div_ceil(allowed).next_power_of_two().ilog2();
-        let threshold =
-            ranked(&|image| scale.score(image), rank) + whole.1 * i64::from(halvings) / 2;
+        let score = |image| scale.score(image);
+        let (median, mut threshold) = (ranked(&score, count.div_ceil(2)), ranked(&score, rank));
+        if rank == count && count >= STRAY_AMONG {
+            // A stray frame among the normal ones must not put every anomaly under the threshold.
+            let sound = ranked(&score, count - count.div_ceil(40));
+            let scores = normal.clone().map(|image| i64::from(score(image)));
+            threshold = scores.filter(|own| own - sound <= STRAY * (sound - median)).fold(sound, i64::max);
+        }
+        threshold += (threshold - median) * i64::from(halvings) / i64::from((count + 2).ilog2());
         Self { threshold: narrow(threshold.max(1)), ..scale }
     }
 

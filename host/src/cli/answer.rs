@@ -22,11 +22,16 @@ struct Answerer {
 }
 
 impl Answerer {
-    fn load(&self) -> Result<AnyModel> {
+    fn load(&self, data: &mut Data) -> Result<AnyModel> {
         let model = match &self.state {
             Some(state) => AnyModel::Learned(Learned::load(&self.model, state)?),
             None => AnyModel::load(&self.model)?,
         };
+        // A signal that is far too strong or too weak is an anomaly, and not a mistake of scale.
+        let range = model.input().range;
+        if model.map_shape().is_some() && !range.is_usual() {
+            data.reading.range.get_or_insert(range);
+        }
         model.require_head().map(|()| model)
     }
 }
@@ -47,7 +52,7 @@ pub struct Eval {
 
 impl Eval {
     pub fn run(mut self, global: &Global) -> Result<()> {
-        let model = self.answerer.load()?;
+        let model = self.answerer.load(&mut self.data)?;
         let classes = model.classes();
         if self.confusion {
             Error::check_limit("classes in a confusion matrix", classes.len() as u64, 2000)?;
@@ -133,8 +138,8 @@ pub struct Predict {
 }
 
 impl Predict {
-    pub fn run(self, global: &Global) -> Result<()> {
-        let model = self.answerer.load()?;
+    pub fn run(mut self, global: &Global) -> Result<()> {
+        let model = self.answerer.load(&mut self.data)?;
         let dataset = self.data.load(Split::Test, Sizing::from(model.input()))?;
         let (sources, classes, map_shape) = (dataset.sources(), model.classes(), model.map_shape());
         let images = dataset.into_images(model.input(), self.data.reading.range)?;

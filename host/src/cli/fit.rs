@@ -151,9 +151,9 @@ fn details(fit::Report { chosen, validation_accuracy, .. }: fit::Report) -> Stri
         Chosen::Linear { .. } | Chosen::Spread { unlabelled: 0, .. } => held_out,
         Chosen::Spread { unlabelled, spread_accuracy, .. } => {
             let spread =
-                spread_accuracy.map(|share| format!(", held-out accuracy {}", percent(share)));
+                spread_accuracy.map(|share| format!(", held-out accuracy of the guesses {}", percent(share)));
             let alone =
-                validation_accuracy.map(|share| format!(" ({} without them)", percent(share)));
+                validation_accuracy.map(|share| format!(" (labels alone {})", percent(share)));
             format!(
                 ", with {unlabelled} unlabelled{}{}",
                 spread.unwrap_or_default(),

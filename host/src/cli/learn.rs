@@ -67,10 +67,8 @@ impl Settings {
                     buffer_bytes,
                 })
             }
-            _ => Err(Error::Setting(
-                "--labels-per-class is for learning classes, and --false-alarms for a normal"
-                    .into(),
-            )),
+            (Subject::Classes, ..) => Err(Error::Setting("--false-alarms is for learning a normal".into())),
+            (Subject::Normal, ..) => Err(Error::Setting("--labels-per-class is for learning classes".into())),
         }
     }
 }

@@ -149,7 +149,7 @@ impl Dataset {
     }
 
     /// An image's file, unless it is a tile or came from an array.
-    pub fn own_file(&self, image: usize) -> Option<&Path> {
+    pub(super) fn own_file(&self, image: usize) -> Option<&Path> {
         let Tile { image, corner } = self.origin(image);
         self.files.get(image).filter(|_| corner.is_none()).map(PathBuf::as_path)
     }

@@ -29,11 +29,16 @@ impl ValueRange {
     /// The range of 16-bit pictures.
     pub const WORD: Self = Self { low: 0.0, high: 65535.0 };
 
+    /// Whether it is one of those three, and not one that was measured.
+    pub fn is_usual(self) -> bool {
+        [Self::UNIT, Self::BYTE, Self::WORD].contains(&self)
+    }
+
     /// The range for values that go into a model that was trained on `self`. Fails, with the reason,
     /// if the two are clearly on different scales.
     pub(super) fn for_inference(self, values: &Values, is_picture: bool) -> Result<Self, String> {
         let Extent { all, ordinary } = Survey::of(values, is_picture).extent();
-        let is_usual = [Self::UNIT, Self::BYTE, Self::WORD].contains(&self);
+        let is_usual = self.is_usual();
         let is_bytes = matches!(values, Values::Bytes(_));
         let range = match is_usual {
             true if is_bytes && (is_picture || all.high > 1.0) => Self::BYTE,
@@ -57,8 +62,11 @@ impl ValueRange {
 
         let advice = "say which values stand for those two with --range LOW,HIGH";
         let problem = format!("the values run from {all}, but the model's ran from {range}");
-        if is_scaled_down || is_other_type || is_faint && are_many || is_beyond() {
+        if is_scaled_down || is_other_type || is_faint && are_many {
             return Err(format!("{problem}; {advice}"));
+        } else if is_beyond() {
+            let Self { low, high } = range;
+            return Err(format!("{problem}; {advice}, or clip them to the model's with --range={low},{high}"));
         } else if is_faint {
             progress::note(format!("{problem}; if they are on another scale, {advice}"));
         }

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
-use retinula_kernel::anomaly::{MILLION, Oddness, Scale};
+use retinula_kernel::anomaly::{MILLION, MOST_USUAL, Oddness, Scale};
 use zerocopy::little_endian::U32;
 
 use super::Options;
@@ -23,6 +23,8 @@ const LEAST_IMAGES: usize = 10;
 const MAX_PROTOTYPES: u64 = 4096;
 const DEFAULT_PROTOTYPES: [usize; 2] = [8, 64];
 const DEFAULT_FLASH: usize = 192 << 10;
+/// By default there are at least this many images for each prototype, so that their noise averages out.
+const LEAST_SHARE: usize = 4;
 /// The images that are enough for a prototype, and for each false alarm.
 const IMAGES_A_PROTOTYPE: usize = 64;
 const IMAGES_AN_ALARM: f64 = 200.0;
@@ -49,10 +51,8 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
     let false_alarms = per_million(rate)?;
     Detector::check(shape)?;
     let room = DEFAULT_FLASH.saturating_sub(rtn.bytes().len()) / shape.values();
-    let count = options
-        .prototypes
-        .unwrap_or(room.clamp(DEFAULT_PROTOTYPES[0], DEFAULT_PROTOTYPES[1]))
-        .max(1);
+    let default = room.clamp(DEFAULT_PROTOTYPES[0], DEFAULT_PROTOTYPES[1]).min(images.len() / LEAST_SHARE);
+    let count = options.prototypes.unwrap_or(default).max(1);
     Error::check_limit("prototypes", count as u64, MAX_PROTOTYPES)?;
     let found = images.len();
     if found < LEAST_IMAGES {
@@ -81,10 +81,7 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
         cells.par_extend(held_out.par_iter().map(measure));
         bar.advance(1);
     }
-    let total = |cell: usize| cells.iter().map(|image| u64::from(image[cell])).sum::<u64>();
-    let usual = Vec::from_iter(
-        (0..shape.pixels()).map(|cell| U32::new((total(cell) / used as u64) as u32)),
-    );
+    let usual = usual(&cells);
     let oddness = Vec::from_iter(
         cells.into_iter().map(|image| Oddness::new(image.into_iter(), &usual, &mut [])),
     );
@@ -94,6 +91,20 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
         usual,
         scale: Scale::new(oddness.into_iter(), false_alarms),
     })
+}
+
+/// Each cell's mean distance, without the images that are far from all others.
+fn usual(images: &[Vec<u32>]) -> Vec<U32> {
+    let total = |cells: &Vec<u32>| cells.iter().map(|&cell| u64::from(cell)).sum::<u64>();
+    let mut totals = Vec::from_iter(images.iter().map(total));
+    let most = u64::from(MOST_USUAL) * *totals.select_nth_unstable(images.len() * 4 / 5).1;
+    let sound = Vec::from_iter(images.iter().filter(|cells| total(cells) <= most));
+    if sound.len() < images.len() {
+        let (strays, count) = (images.len() - sound.len(), images.len());
+        progress::note(format!("{strays} of {count} normal images are far from all others; remove any that are not normal"));
+    }
+    let mean = |cell: usize| sound.iter().map(|cells| u64::from(cells[cell])).sum::<u64>() / sound.len() as u64;
+    (0..images[0].len()).map(|cell| U32::new(mean(cell) as u32)).collect()
 }
 
 fn prototypes(features: ArrayView2<u8>, among: &[usize], count: usize, key: Key) -> Array2<u8> {

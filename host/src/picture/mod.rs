@@ -6,7 +6,7 @@ pub mod rbm;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
-use image::{ColorType, ImageFormat, Rgb, RgbImage};
+use image::{ImageFormat, Rgb, RgbImage};
 use ndarray::{Array3, ArrayView3};
 use retinula_kernel::Shape;
 
@@ -27,6 +27,9 @@ const TILE_SIDE: usize = 56;
 /// A signal is drawn as a band of this height.
 const LEAST_HEIGHT: usize = 14;
 const GAP: u32 = 4;
+/// The height of a signal's curve in a preview, and the most channels that get one.
+const CURVE_HEIGHT: usize = 128;
+const MOST_CURVES: usize = 16;
 
 /// Saves pictures of the model's lowest layers in `folder`, and gives their paths.
 pub fn save_layers(model: &Model, images: Option<&Images>, folder: &Path) -> Result<Vec<PathBuf>> {
@@ -48,11 +51,23 @@ pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
     save(&filter_sheet(network)?, path)
 }
 
-/// Saves a grey or RGB image as a PNG that reads back as the same bytes.
-pub fn save_image(images: &Images, image: usize, path: &Path) -> Result<()> {
-    let Shape { height, width, channels } = images.shape;
-    let colour = if channels == 1 { ColorType::L8 } else { ColorType::Rgb8 };
-    save_png(math::flat(&images.bytes.row(image)), (width, height), colour, path)
+/// Saves an image for a person to look at. A signal is drawn as a curve for each channel.
+pub fn save_preview(images: &Images, image: usize, path: &Path) -> Result<()> {
+    let (shape, bytes) = (images.shape, images.bytes.row(image));
+    if shape.height > 1 && shape.width > 1 {
+        return save(&shaded(cube(bytes.mapv(f32::from).to_vec(), shape).view(), |level| level), path);
+    }
+    let (length, channels) = (shape.pixels(), shape.channels as usize);
+    let (width, curves) = (length.clamp(2 * CURVE_HEIGHT, 16 * CURVE_HEIGHT), channels.min(MOST_CURVES));
+    let plot = RgbImage::from_fn(width as u32, (curves * CURVE_HEIGHT) as u32, |x, y| {
+        let (x, y) = (x as usize, y as usize);
+        // A column spans its samples and the next one, which joins it to its neighbour.
+        let samples = x * length / width..=((x + 1) * length / width).min(length - 1);
+        let rows = samples.map(|sample| usize::from(!bytes[sample * channels + y / CURVE_HEIGHT]) * CURVE_HEIGHT / 256);
+        let is_inked = rows.clone().any(|row| row <= y % CURVE_HEIGHT) && rows.clone().any(|row| row >= y % CURVE_HEIGHT);
+        Rgb([if is_inked { 0 } else { 255 }; 3])
+    });
+    save(&plot, path)
 }
 
 /// Fails if this many images are too large for one sheet.
@@ -108,18 +123,8 @@ fn cube(values: Vec<f32>, shape: Shape) -> Array3<f32> {
 }
 
 fn save(picture: &RgbImage, path: &Path) -> Result<()> {
-    save_png(picture, picture.dimensions(), ColorType::Rgb8, path)
-}
-
-fn save_png(
-    bytes: &[u8],
-    (width, height): (u32, u32),
-    colour: ColorType,
-    path: &Path,
-) -> Result<()> {
     let mut png = Cursor::new(Vec::new());
-    image::write_buffer_with_format(&mut png, bytes, width, height, colour, ImageFormat::Png)
-        .map_err(|error| Error::data(path, error))?;
+    picture.write_to(&mut png, ImageFormat::Png).map_err(|error| Error::data(path, error))?;
     files::write(path, png.get_ref())
 }
 

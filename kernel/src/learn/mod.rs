@@ -70,8 +70,8 @@ struct State<'a> {
 
 impl<'a> State<'a> {
     fn new(model: &Model, layout: Layout, buffer: &'a mut [u8]) -> Result<Self, Error> {
-        let mut state = Self::over(model, layout, buffer)?;
-        state.parts().0.fill(0);
+        let state = Self::over(model, layout, buffer)?;
+        state.buffer.fill(0);
         Ok(state)
     }
 

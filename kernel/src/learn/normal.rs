@@ -4,11 +4,13 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Layout, MOST_WEIGHT, State, blend};
-use crate::anomaly::{Anomaly, MILLION, Oddness, Prototypes, Scale};
+use crate::anomaly::{Anomaly, MILLION, MOST_USUAL, Oddness, Prototypes, Scale};
 use crate::{Error, Model, Output};
 
 /// The most images that the threshold is taken from.
 const RECENT: usize = 128;
+/// What lets a usual distance of zero grow.
+const LEAST_ROOM: u32 = 256;
 
 /// What is normal where the chip is, learned from images that it sees there. Any model will do,
 /// and its head has no part in it.
@@ -99,6 +101,8 @@ impl<'a> Normal<'a> {
         let count = number.div_ceil(2).clamp(1, RECENT);
         *calibration.recent.get_mut(number % RECENT)? = Oddness::new(cells()?, usual, &mut []);
         for (usual, cell) in usual.iter_mut().zip(cells()?) {
+            let most = usual.get().saturating_mul(MOST_USUAL).saturating_add(LEAST_ROOM);
+            let cell = if count > 4 { cell.min(most) } else { cell };
             let step = (i64::from(cell) - i64::from(usual.get())) / count.div_ceil(2) as i64;
             usual.set(usual.get().wrapping_add(step as u32));
         }

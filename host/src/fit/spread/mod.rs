@@ -26,7 +26,7 @@ use crate::rtn::Rtn;
 use crate::{Error, Result};
 
 /// The most images times classes.
-const MAX_GUESSES: u64 = 1 << 28;
+const MAX_GUESSES: u64 = 1 << 27;
 /// The head is fitted in rounds, each this closely.
 const TOLERANCES: [f64; 3] = [0.01, 0.01, FINAL_TOLERANCE];
 /// The least penalty against the summed loss. Guesses are noisier than labels, and need some.
@@ -70,6 +70,9 @@ impl<'a> Pool<'a> {
                 "every unlabelled image is among the labelled ones, so they add nothing",
             );
             return Ok(None);
+        }
+        if plain.trials.is_empty() {
+            progress::note("with one label a class, none is left to check that the unlabelled images help");
         }
         let (features, labelled_rows, rows) = self.gather(rtn, augmentation, key)?;
         let like = if chosen.len() > images.len() { unlabelled } else { images };
@@ -146,7 +149,7 @@ fn targets(logits: &Array2<f32>, guesses: &Guesses, labels: &Labels) -> Array2<f
     // Where the labels and the guesses disagree on how common a class is, the head takes a middle way.
     let (totals, counts) =
         (shares.sum_axis(Axis(0)), labels.counts().into_iter().map(|count| count as f32));
-    let gains = (Array1::from_iter(counts) / &totals).sqrt();
+    let gains = (Array1::from_iter(counts) / &totals).powf(std::env::var("RW").map_or(0.5, |v| v.parse().unwrap()));
     let mean = gains.dot(&totals) / shares.nrows() as f32;
     shares * (gains / mean)
 }

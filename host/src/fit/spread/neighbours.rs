@@ -22,7 +22,7 @@ const LEAST_CELL: usize = 128;
 /// The points a cell from which the centres are found, and the rounds of that.
 const SAMPLE: usize = 24;
 const ROUNDS: usize = 4;
-/// A cell of more than this many times the average is searched only in part.
+/// A cell of more than this many times the average is cut into pieces, of which a point searches one.
 const MOST_CROWDING: usize = 8;
 /// The points that one task finds neighbours for.
 const TASK_POINTS: usize = 1024;
@@ -35,13 +35,15 @@ pub fn search(points: ArrayView2<f32>, key: Key) -> Vec<Best<NEIGHBOURS>> {
     let centres = Centres::fit(sample.view(), cells, ROUNDS, key);
     let mut members = vec![Vec::new(); cells];
     centres.assign(points).into_iter().zip(0..).for_each(|(cell, point)| members[cell].push(point));
+    let piece_points = MOST_CROWDING * count / cells;
     let piece = |members| (members, points.select(Axis(0), members));
-    let pieces = members.iter().map(|all| all.chunks(MOST_CROWDING * count / cells).map(piece));
-    let pieces: Vec<Vec<(&[usize], Array2<f32>)>> = pieces.map(Iterator::collect).collect();
+    let pieces = members.iter().map(|all| all.chunks(piece_points).map(piece).collect());
+    let pieces: Vec<Vec<(&[usize], Array2<f32>)>> = pieces.collect();
 
-    // Points of one cell search much the same cells, so they go together.
-    let order = members.concat();
-    let task = |(task, seekers): (usize, &[usize])| {
+    // Points of one cell search much the same cells, so they go together. Each has its piece's number.
+    let order = members.iter().flat_map(|all| all.iter().enumerate());
+    let (own_pieces, order): (Vec<_>, Vec<_>) = order.map(|(place, &point)| (place / piece_points, point)).unzip();
+    let task = |(seekers, own_pieces): (&[usize], &[usize])| {
         let ours = points.select(Axis(0), seekers);
         // The cell that each is nearest to comes first, since that sets a high bar for the others.
         let mut visits: BTreeMap<_, Vec<usize>> = BTreeMap::new();
@@ -49,14 +51,13 @@ pub fn search(points: ArrayView2<f32>, key: Key) -> Vec<Best<NEIGHBOURS>> {
             let mut nearest = Best::<PROBES>::NONE;
             nearest.offer(flat(&closeness), |cell| cell);
             for (rank, (cell, _)) in nearest.iter().enumerate() {
-                visits.entry((rank > 0, cell)).or_default().push(seeker);
+                let piece = own_pieces[seeker].checked_rem(pieces[cell].len());
+                visits.entry((rank > 0, cell, piece)).or_default().push(seeker);
             }
         }
         let mut found = vec![Best::NONE; seekers.len()];
-        for ((_, cell), visitors) in visits {
-            let Some((members, theirs)) = pieces[cell].get(task % pieces[cell].len().max(1)) else {
-                continue;
-            };
+        for ((_, cell, piece), visitors) in visits {
+            let Some((members, theirs)) = piece.map(|piece| &pieces[cell][piece]) else { continue };
             let cosines = product(ours.select(Axis(0), &visitors).view(), theirs.t());
             for (cosines, visitor) in cosines.outer_iter().zip(visitors) {
                 found[visitor].offer(flat(&cosines), |member| members[member]);
@@ -65,7 +66,7 @@ pub fn search(points: ArrayView2<f32>, key: Key) -> Vec<Best<NEIGHBOURS>> {
         bar.advance(seekers.len());
         found
     };
-    let found: Vec<_> = order.par_chunks(TASK_POINTS).enumerate().flat_map_iter(task).collect();
+    let found: Vec<_> = order.par_chunks(TASK_POINTS).zip(own_pieces.par_chunks(TASK_POINTS)).flat_map_iter(task).collect();
     let mut neighbours = vec![Best::NONE; count];
     order.into_iter().zip(found).for_each(|(point, found)| neighbours[point] = found);
     neighbours

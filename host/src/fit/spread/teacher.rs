@@ -1,6 +1,8 @@
 //! Guessing every image's class from three kinds of evidence, each trusted as far as it has proved
 //! right on held-out labels.
 
+use std::cmp::Ordering;
+
 use ndarray::{Array1, Array2, Axis};
 
 use super::graph::Graph;
@@ -91,7 +93,12 @@ impl Teacher<'_> {
         let trust = tested.trust(&[0, 1, 2]);
         let [joint, labels, head] =
             [trust, [1.0, 0.0, 0.0], tested.trust(&[HEAD])].map(|trust| tested.score(trust));
-        let is_useless = labels.right < head.right && joint.loss + CHANCE_GAIN > head.loss;
+        let needed_gain = match labels.right.cmp(&head.right) {
+            Ordering::Less => CHANCE_GAIN,
+            Ordering::Equal => 0.0,
+            Ordering::Greater => f64::NEG_INFINITY,
+        };
+        let is_useless = head.loss - joint.loss < needed_gain;
         (!is_useless).then(|| Guesses {
             logits: weigh(&all, trust),
             weights: arrived.mapv(|amount| ((amount + floor) / (remote + floor)).min(1.0)),
