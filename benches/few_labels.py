@@ -184,7 +184,7 @@ def new_classes(task: Task, first: int) -> list[list[float]]:
     task.fit(old)
     results = [[nearest_mean(task, known, keep) for known in draws]]
     for model, tested in (("model", slice(None)), ("features", keep)):
-        retinula("export", model, "--learning", "frames.npy", "-o", "model.rtn", "--flash", "256K")
+        retinula("export", model, "--learning", "frames.npy", "-o", "model.rtn", *BUDGET)
         results.insert(1, [])
         for known in draws:
             examples = save("examples", task.images[known], task.classes[known])

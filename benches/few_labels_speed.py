@@ -152,4 +152,11 @@ def speed() -> None:
     for count in (125_000, 500_000):
         np.save(SCRATCH / "frames.npy", np.concatenate(shifted)[:count])
         _, seconds, peak = measured(*fit, "--unlabelled", "frames.npy")
-        row("`fit --unlabelled`", f"{count:,}", f"{seconds:.2f} s", peak // 10**6, "", "", "")
+        error = 1 - retinula("eval", "model", "fashion-mnist")["accuracy"]
+        row(
+            "`fit --unlabelled`",
+            f"{count:,}",
+            f"{seconds:.2f} s",
+            peak // 10**6,
+            f"error {error:.1%}",
+        )

@@ -32,7 +32,8 @@ impl Learning {
         model: &Model,
         output: &Output,
     ) -> Result<(), Refusal> {
-        let bytes = if let Request::Start { bytes, .. } = *request { bytes as usize } else { self.bytes };
+        let bytes =
+            if let Request::Start { bytes, .. } = *request { bytes as usize } else { self.bytes };
         let buffer = self.spare.get_mut(..bytes).ok_or(Refusal::OutOfMemory)?;
         let mut learner = match *request {
             Request::State { offset, bytes } => return link::store(buffer, offset, bytes),

@@ -192,7 +192,8 @@ impl Scale {
             // A stray frame among the normal ones must not put every anomaly under the threshold.
             let sound = ranked(&score, count - count.div_ceil(40));
             let scores = normal.clone().map(|image| i64::from(score(image)));
-            threshold = scores.filter(|own| own - sound <= STRAY * (sound - median)).fold(sound, i64::max);
+            threshold =
+                scores.filter(|own| own - sound <= STRAY * (sound - median)).fold(sound, i64::max);
         }
         threshold += (threshold - median) * i64::from(halvings) / i64::from((count + 2).ilog2());
         Self { threshold: narrow(threshold.max(1)), ..scale }

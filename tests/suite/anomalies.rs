@@ -128,6 +128,39 @@ fn a_new_normal_replaces_the_old_and_keeps_a_kind_of_image_that_came_only_early_
 }
 
 #[test]
+fn one_black_frame_among_the_normal_ones_does_not_hide_defects() {
+    let (model, mut normal) = (trained(&cloth(100, false, 0), SMALL), cloth(80, false, 0));
+    normal.bytes.row_mut(70).fill(0);
+    let features = export(&model.network().unwrap()).unwrap();
+    for judge in
+        [AnyModel::Integer(detector(model, &normal, 0.01)), learned(features, &normal, 10_000)]
+    {
+        assert!(alarms(&judge.predict(&holed(cloth(100, false, 1))).unwrap()) > 0.9);
+        assert!(alarms(&judge.predict(&cloth(100, false, 1)).unwrap()) < 0.1);
+    }
+}
+
+#[test]
+fn a_signal_far_outside_the_normal_range_is_an_anomaly_and_no_error() {
+    let (folder, mut stream) = (Folder::new(), stream(0));
+    for (name, count, amplitude) in [("normal.npy", 200, 1.0), ("loud.npy", 5, 4.0)] {
+        let sample = |at: ndarray::IxDyn| {
+            amplitude * ((at[0] + at[2]) as f32 / 3.0).sin() + stream.random_range(-0.1..0.1)
+        };
+        folder.save(
+            name,
+            retinula::data::Values::Floats(ndarray::ArrayD::from_shape_fn(
+                vec![count, 1, 96, 1],
+                sample,
+            )),
+        );
+    }
+    folder.run("train normal.npy -o model");
+    folder.run("fit model normal.npy --head anomaly -o model");
+    assert_eq!(folder.run("predict model loud.npy").matches("\tanomaly\t").count(), 5);
+}
+
+#[test]
 fn frames_that_never_change_make_any_change_an_anomaly() {
     let (model, still) =
         (trained(&cloth(100, false, 0), SMALL), cloth(1, false, 0).select(&[0; 200]));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ndarray::{Array2, Axis, concatenate};
 use rand::RngExt;
 use retinula::Shape;
-use retinula::data::{Images, Labels};
+use retinula::data::{Images, Labels, Values};
 use retinula::export::export;
 use retinula::fit::{self, Options};
 use retinula::infer::AnyModel;
@@ -102,7 +102,15 @@ fn write_pictures(
 ) {
     for (image, &class) in labels.classes.iter().enumerate() {
         let path = folder.path(&format!("{}/{image}.png", folder_of(class)));
-        retinula::picture::save_image(images, image, &path).unwrap();
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        image::save_buffer(
+            path,
+            images.bytes.row(image).as_slice().unwrap(),
+            28,
+            28,
+            image::ColorType::L8,
+        )
+        .unwrap();
     }
 }
 
@@ -155,34 +163,55 @@ fn picked_images_cover_every_class_and_teach_more_than_random_ones() {
 }
 
 #[test]
-fn picked_pictures_can_be_sorted_into_folders_and_fitted_on() {
-    let (folder, pool) = (Folder::with_figures(), crate::support::figures(60, 3));
-    folder.run("train train.npy --recipe small.toml -o features");
-    write_pictures(&folder, &pool, |class| format!("frames/day {}", class % 2));
-    folder.save("frames.npy", pool.0.select(&Vec::from_iter((0..120).map(|image| image % 60))));
+fn frames_of_an_empty_scene_do_not_take_most_of_the_picks() {
+    let (mut pool, mut stream) = (tracks(3000, &[1, 1, 1], 0).0, stream(0));
+    pool.bytes.slice_mut(ndarray::s![300.., ..]).mapv_inplace(|_| stream.random_range(0..20));
+    let rtn = export(&trained(&pool, PIXELS).network().unwrap()).unwrap();
+    let empty = fit::pick(&rtn, &pool, 30, 0).unwrap().into_iter().filter(|&image| image >= 300);
+    assert!((1..15).contains(&empty.count()));
+}
 
-    for (data, sorted) in [("frames", "a"), ("frames.npy", "b")] {
-        let report = folder.json(&format!("pick features {data} -n 12 -o {sorted}"));
-        for entry in report["picked"].as_array().unwrap() {
-            let [source, file] = ["source", "file"].map(|key| entry[key].as_str().unwrap());
-            let number = source.trim_end_matches(".png").rsplit(['/', '#']).next().unwrap();
-            let image: usize = number.parse().unwrap();
-            assert_eq!(folder.load(file).values, pool.0.select(&[image]).into());
-            let name = file.rsplit('/').next().unwrap();
-            folder.write(&format!("{sorted}/{}/{name}", pool.1.classes[image]), folder.read(file));
+#[test]
+fn whatever_is_picked_can_be_sorted_into_folders_and_reads_back_as_it_was() {
+    let (folder, pool) = (Folder::new(), crate::support::figures(60, 3));
+    write_pictures(&folder, &pool, |class| format!("frames/day {}", class % 2));
+    folder.save("twice.npy", pool.0.select(&Vec::from_iter((0..120).map(|image| image % 60))));
+    let signals = tracks(60, &[1, 1], 0).0.bytes.mapv(|level| f32::from(level) / 50.0 - 1.0);
+    folder.save(
+        "signals.npy",
+        Values::Floats(signals.into_shape_with_order(vec![60, 1, 48, 2]).unwrap()),
+    );
+    folder.write("pixels.toml", PIXELS);
+
+    let kinds = [("frames", ""), ("frames", " --tile 14"), ("signals.npy", ""), ("twice.npy", "")];
+    for (out, (data, options)) in kinds.into_iter().enumerate() {
+        let size = if options.is_empty() { "" } else { " --size 7" };
+        folder.run(&format!("train {data}{options}{size} --recipe pixels.toml -o model"));
+        let report = folder.json(&format!("pick model {data}{options} -n 12 -o {out}"));
+        let mut kept = Vec::new();
+        for (place, entry) in report["picked"].as_array().unwrap().iter().enumerate() {
+            let file = entry["file"].as_str().unwrap();
+            if place > 0 {
+                folder.write(&file.replace('/', ["/a/", "/b/"][place / 6]), folder.read(file));
+                kept.push(entry["index"].as_u64().unwrap() as usize);
+            }
             std::fs::remove_file(folder.path(file)).unwrap();
         }
-        assert_eq!(
-            folder.json(&format!("fit features {sorted} --unlabelled {data} -o model"))["images"],
-            12
-        );
+        let fitted = folder.json(&format!("fit model {out} --unlabelled {data}{options} -o model"));
+        assert_eq!([&fitted["images"], &fitted["classes"]], [11, 2]);
+        let [all, sorted] = [data, &out.to_string()].map(|data| {
+            folder.run(&format!("features model {data}{options} -o found.npy"));
+            folder.load("found.npy").values.to_doubles()
+        });
+        assert_eq!(all.select(Axis(0), &kept), sorted, "{data}{options}");
     }
-    assert_eq!(folder.load("b/picked.npy").len(), 12);
-    folder.fails("pick features frames -n 12 -o a", &["a is in the way"]);
-    folder.fails("pick features frames.npy -n 61 -o c", &["61 of 60 different"]);
+    folder.write("3/a/mine.png", folder.read("frames/day 0/0.png"));
+    folder.fails("fit model 3 -o model", &["mine.png", "picked.npy"]);
+    folder.fails("pick model frames -n 12 -o 0", &["0 is in the way"]);
+    folder.fails("pick model twice.npy -n 61 -o c", &["61", "only 60"]);
     assert!(!folder.path("c").exists());
     assert_eq!(
-        folder.json("pick features frames.npy -n 60 -o c")["picked"].as_array().unwrap().len(),
+        folder.json("pick model twice.npy -n 60 -o c")["picked"].as_array().unwrap().len(),
         60
     );
 }

@@ -91,9 +91,29 @@ fn version_3_files_with_windows_and_fine_tuning_give_their_stored_outputs_and_tr
     assert_eq!(Model::load(&folder.path("v3.safetensors")).unwrap().layers[0].errors.len(), 31);
 }
 
+/// Made from `v4.toml`, with `fit --head anomaly` and `export --learning`. The states are from `learn`.
+#[test]
+fn version_4_files_with_an_anomaly_head_and_learned_states_give_their_stored_outputs() {
+    let folder = stored();
+    assert_stored_outputs(&folder, "v4");
+    assert_eq!(
+        Model::load(&folder.path("v4.safetensors")).unwrap().head.unwrap().classes,
+        ["normal", "anomaly"]
+    );
+    for state in ["v4.classes", "v4.normal"] {
+        let found = folder.run(&format!("predict v4.rtn images.npy --state {state} --json"));
+        assert_eq!(found.as_bytes(), folder.read(&format!("{state}.jsonl")));
+    }
+}
+
 #[test]
 fn the_shipped_models_pass_their_self_tests_within_their_budgets() {
-    for (name, flash, ram) in [("mnist", 64 << 10, 12 << 10), ("cifar-10", 256 << 10, 64 << 10)] {
+    for (name, flash, ram) in [
+        ("mnist", 64 << 10, 12 << 10),
+        ("cifar-10", 256 << 10, 64 << 10),
+        ("fashion-mnist", 32 << 10, 14 << 10),
+        ("sneakers", 192 << 10, 14 << 10),
+    ] {
         let rtn = Rtn::load(&repository(&format!("models/{name}.rtn"))).unwrap();
         let (mut frame, mut scratch) =
             (vec![0; rtn.input().shape.values()], vec![0; rtn.model().scratch_bytes()]);

@@ -150,8 +150,8 @@ fn details(fit::Report { chosen, validation_accuracy, .. }: fit::Report) -> Stri
     match chosen {
         Chosen::Linear { .. } | Chosen::Spread { unlabelled: 0, .. } => held_out,
         Chosen::Spread { unlabelled, spread_accuracy, .. } => {
-            let spread =
-                spread_accuracy.map(|share| format!(", held-out accuracy of the guesses {}", percent(share)));
+            let spread = spread_accuracy
+                .map(|share| format!(", held-out accuracy of the guesses {}", percent(share)));
             let alone =
                 validation_accuracy.map(|share| format!(" (labels alone {})", percent(share)));
             format!(

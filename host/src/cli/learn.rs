@@ -67,8 +67,12 @@ impl Settings {
                     buffer_bytes,
                 })
             }
-            (Subject::Classes, ..) => Err(Error::Setting("--false-alarms is for learning a normal".into())),
-            (Subject::Normal, ..) => Err(Error::Setting("--labels-per-class is for learning classes".into())),
+            (Subject::Classes, ..) => {
+                Err(Error::Setting("--false-alarms is for learning a normal".into()))
+            }
+            (Subject::Normal, ..) => {
+                Err(Error::Setting("--labels-per-class is for learning classes".into()))
+            }
         }
     }
 }

@@ -34,7 +34,9 @@ impl Args {
         let names = picked::write(&dataset, &images, &picked, folder.path())?;
         folder.finish()?;
 
-        progress::note("sort the pictures into a folder a class, and delete any that are of no class");
+        progress::note(
+            "sort the pictures into a folder a class, and delete any that are of no class",
+        );
         let sources = dataset.sources();
         let entry = |(&image, name)| json!({"index": image, "source": sources[image], "file": self.output.join(name).to_string_lossy()});
         let entries = Vec::from_iter(picked.iter().zip(names).map(entry));

@@ -57,7 +57,12 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
 }
 
 /// Reads pictures, up to the limit.
-pub fn load_entries(folder: &Path, entries: Vec<Entry>, options: &Options, parts: &mut Parts) -> Result<Dataset> {
+pub fn load_entries(
+    folder: &Path,
+    entries: Vec<Entry>,
+    options: &Options,
+    parts: &mut Parts,
+) -> Result<Dataset> {
     picture::load(folder, limited(entries, options)?, options, parts)
 }
 

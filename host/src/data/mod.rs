@@ -106,7 +106,8 @@ pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
         return load(data, &all)?.of_classes(&options.classes, options.limit);
     }
     // Picked tiles are not cut again.
-    let options = &Options { tile: options.tile.filter(|_| !picked::is_here(data)), ..options.clone() };
+    let options =
+        &Options { tile: options.tile.filter(|_| !picked::is_here(data)), ..options.clone() };
     let take = &mut |_| unreachable!("a full part of this size passes MAX_BYTES");
     let mut dataset = read(data, options, &mut Parts { bytes: usize::MAX, take })?;
     if let Some(path) = &options.labels {

@@ -66,7 +66,9 @@ impl ValueRange {
             return Err(format!("{problem}; {advice}"));
         } else if is_beyond() {
             let Self { low, high } = range;
-            return Err(format!("{problem}; {advice}, or clip them to the model's with --range={low},{high}"));
+            return Err(format!(
+                "{problem}; {advice}, or clip them to the model's with --range={low},{high}"
+            ));
         } else if is_faint {
             progress::note(format!("{problem}; if they are on another scale, {advice}"));
         }

@@ -51,7 +51,8 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
     let false_alarms = per_million(rate)?;
     Detector::check(shape)?;
     let room = DEFAULT_FLASH.saturating_sub(rtn.bytes().len()) / shape.values();
-    let default = room.clamp(DEFAULT_PROTOTYPES[0], DEFAULT_PROTOTYPES[1]).min(images.len() / LEAST_SHARE);
+    let default =
+        room.clamp(DEFAULT_PROTOTYPES[0], DEFAULT_PROTOTYPES[1]).min(images.len() / LEAST_SHARE);
     let count = options.prototypes.unwrap_or(default).max(1);
     Error::check_limit("prototypes", count as u64, MAX_PROTOTYPES)?;
     let found = images.len();
@@ -101,9 +102,13 @@ fn usual(images: &[Vec<u32>]) -> Vec<U32> {
     let sound = Vec::from_iter(images.iter().filter(|cells| total(cells) <= most));
     if sound.len() < images.len() {
         let (strays, count) = (images.len() - sound.len(), images.len());
-        progress::note(format!("{strays} of {count} normal images are far from all others; remove any that are not normal"));
+        progress::note(format!(
+            "{strays} of {count} normal images are far from all others; remove any that are not normal"
+        ));
     }
-    let mean = |cell: usize| sound.iter().map(|cells| u64::from(cells[cell])).sum::<u64>() / sound.len() as u64;
+    let mean = |cell: usize| {
+        sound.iter().map(|cells| u64::from(cells[cell])).sum::<u64>() / sound.len() as u64
+    };
     (0..images[0].len()).map(|cell| U32::new(mean(cell) as u32)).collect()
 }
 

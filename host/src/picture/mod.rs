@@ -55,16 +55,23 @@ pub fn save_filters(network: &Network, path: &Path) -> Result<()> {
 pub fn save_preview(images: &Images, image: usize, path: &Path) -> Result<()> {
     let (shape, bytes) = (images.shape, images.bytes.row(image));
     if shape.height > 1 && shape.width > 1 {
-        return save(&shaded(cube(bytes.mapv(f32::from).to_vec(), shape).view(), |level| level), path);
+        return save(
+            &shaded(cube(bytes.mapv(f32::from).to_vec(), shape).view(), |level| level),
+            path,
+        );
     }
     let (length, channels) = (shape.pixels(), shape.channels as usize);
-    let (width, curves) = (length.clamp(2 * CURVE_HEIGHT, 16 * CURVE_HEIGHT), channels.min(MOST_CURVES));
+    let (width, curves) =
+        (length.clamp(2 * CURVE_HEIGHT, 16 * CURVE_HEIGHT), channels.min(MOST_CURVES));
     let plot = RgbImage::from_fn(width as u32, (curves * CURVE_HEIGHT) as u32, |x, y| {
         let (x, y) = (x as usize, y as usize);
         // A column spans its samples and the next one, which joins it to its neighbour.
         let samples = x * length / width..=((x + 1) * length / width).min(length - 1);
-        let rows = samples.map(|sample| usize::from(!bytes[sample * channels + y / CURVE_HEIGHT]) * CURVE_HEIGHT / 256);
-        let is_inked = rows.clone().any(|row| row <= y % CURVE_HEIGHT) && rows.clone().any(|row| row >= y % CURVE_HEIGHT);
+        let rows = samples.map(|sample| {
+            usize::from(!bytes[sample * channels + y / CURVE_HEIGHT]) * CURVE_HEIGHT / 256
+        });
+        let is_inked = rows.clone().any(|row| row <= y % CURVE_HEIGHT)
+            && rows.clone().any(|row| row >= y % CURVE_HEIGHT);
         Rgb([if is_inked { 0 } else { 255 }; 3])
     });
     save(&plot, path)

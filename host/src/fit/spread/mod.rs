@@ -33,6 +33,8 @@ const TOLERANCES: [f64; 3] = [0.01, 0.01, FINAL_TOLERANCE];
 const LEAST_PRIOR: f32 = 3.0;
 /// What the guesses' logits are multiplied by.
 const SHARPNESS: f32 = 2.0;
+/// The labels together count for at least this share of the number of images.
+const LABELS_SHARE: f32 = 0.2;
 
 /// Labelled images, and unlabelled ones that differ from them and from each other.
 pub struct Pool<'a> {
@@ -72,7 +74,9 @@ impl<'a> Pool<'a> {
             return Ok(None);
         }
         if plain.trials.is_empty() {
-            progress::note("with one label a class, none is left to check that the unlabelled images help");
+            progress::note(
+                "with one label a class, none is left to check that the unlabelled images help",
+            );
         }
         let (features, labelled_rows, rows) = self.gather(rtn, augmentation, key)?;
         let like = if chosen.len() > images.len() { unlabelled } else { images };
@@ -145,11 +149,12 @@ fn targets(logits: &Array2<f32>, guesses: &Guesses, labels: &Labels) -> Array2<f
     let mut shares =
         probabilities(logits * SHARPNESS) * guesses.weights.view().insert_axis(Axis(1));
     shares.slice_mut(s![..labels.classes.len(), ..]).fill(0.0);
-    labels.classes.iter().enumerate().for_each(|(image, &class)| shares[[image, class]] = 1.0);
+    let weight = (LABELS_SHARE * shares.nrows() as f32 / labels.classes.len() as f32).max(1.0);
+    labels.classes.iter().enumerate().for_each(|(image, &class)| shares[[image, class]] = weight);
     // Where the labels and the guesses disagree on how common a class is, the head takes a middle way.
     let (totals, counts) =
         (shares.sum_axis(Axis(0)), labels.counts().into_iter().map(|count| count as f32));
-    let gains = (Array1::from_iter(counts) / &totals).powf(std::env::var("RW").map_or(0.5, |v| v.parse().unwrap()));
+    let gains = (Array1::from_iter(counts) / &totals).sqrt();
     let mean = gains.dot(&totals) / shares.nrows() as f32;
     shares * (gains / mean)
 }

@@ -42,7 +42,8 @@ pub fn search(points: ArrayView2<f32>, key: Key) -> Vec<Best<NEIGHBOURS>> {
 
     // Points of one cell search much the same cells, so they go together. Each has its piece's number.
     let order = members.iter().flat_map(|all| all.iter().enumerate());
-    let (own_pieces, order): (Vec<_>, Vec<_>) = order.map(|(place, &point)| (place / piece_points, point)).unzip();
+    let (own_pieces, order): (Vec<_>, Vec<_>) =
+        order.map(|(place, &point)| (place / piece_points, point)).unzip();
     let task = |(seekers, own_pieces): (&[usize], &[usize])| {
         let ours = points.select(Axis(0), seekers);
         // The cell that each is nearest to comes first, since that sets a high bar for the others.
@@ -66,7 +67,11 @@ pub fn search(points: ArrayView2<f32>, key: Key) -> Vec<Best<NEIGHBOURS>> {
         bar.advance(seekers.len());
         found
     };
-    let found: Vec<_> = order.par_chunks(TASK_POINTS).zip(own_pieces.par_chunks(TASK_POINTS)).flat_map_iter(task).collect();
+    let found: Vec<_> = order
+        .par_chunks(TASK_POINTS)
+        .zip(own_pieces.par_chunks(TASK_POINTS))
+        .flat_map_iter(task)
+        .collect();
     let mut neighbours = vec![Best::NONE; count];
     order.into_iter().zip(found).for_each(|(point, found)| neighbours[point] = found);
     neighbours

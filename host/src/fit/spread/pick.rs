@@ -38,7 +38,9 @@ pub fn pick(rtn: &Rtn, images: &Images, count: usize, seed: u64) -> Result<Vec<u
     let (key, different) = (Key::new(seed).named("pick"), distinct(images, None));
     if !(1..=different.len()).contains(&count) {
         let found = different.len();
-        return Err(Error::Setting(format!("cannot pick {count} images: the data has only {found} that differ")));
+        return Err(Error::Setting(format!(
+            "cannot pick {count} images: the data has only {found} that differ"
+        )));
     }
     let among = spread(different.len(), (IMAGES_A_PICK * count).clamp(AMONG[0], AMONG[1]));
     let mut among = Vec::from_iter(among.into_iter().map(|place| different[place]));
@@ -78,15 +80,22 @@ pub fn pick(rtn: &Rtn, images: &Images, count: usize, seed: u64) -> Result<Vec<u
 fn varied(features: &Features, key: Key) -> Vec<usize> {
     let components = features.apply(&features.principal().0);
     let probes = components.select(Axis(0), &spread(components.nrows(), PROBES));
-    let squares = |rows: &Array2<f32>| Array1::from_iter(rows.outer_iter().map(|row| row.dot(&row)));
-    let distances = par_product(components.view(), probes.t()) * -2.0 + squares(&probes) + squares(&components).insert_axis(Axis(1));
+    let squares =
+        |rows: &Array2<f32>| Array1::from_iter(rows.outer_iter().map(|row| row.dot(&row)));
+    let distances = par_product(components.view(), probes.t()) * -2.0
+        + squares(&probes)
+        + squares(&components).insert_axis(Axis(1));
     // The gap around a lonely image sets the scale. A probe's own distance is the least.
-    let gap = |row: ArrayView1<f32>| *row.to_vec().select_nth_unstable_by(2.min(row.len() - 1), f32::total_cmp).1;
+    let gap = |row: ArrayView1<f32>| {
+        *row.to_vec().select_nth_unstable_by(2.min(row.len() - 1), f32::total_cmp).1
+    };
     let mut gaps = Vec::from_iter(distances.outer_iter().map(gap));
-    let near = NEAR_COPY * *gaps.select_nth_unstable_by(components.nrows() * 99 / 100, f32::total_cmp).1;
+    let near =
+        NEAR_COPY * *gaps.select_nth_unstable_by(components.nrows() * 99 / 100, f32::total_cmp).1;
     let mut stream = key.stream();
     let mut is_kept = |row: ArrayView1<f32>| {
-        let crowd = row.iter().filter(|&&distance| distance < near).count() as f32 / row.len() as f32;
+        let crowd =
+            row.iter().filter(|&&distance| distance < near).count() as f32 / row.len() as f32;
         stream.random::<f32>() * crowd < MOST_CROWD
     };
     (0..distances.nrows()).filter(|&image| is_kept(distances.row(image))).collect()

@@ -21,6 +21,10 @@ const LABEL_FLOOR: f32 = 0.002;
 const PROBABILITY_FLOOR: f32 = 0.01;
 /// An image that less of the labels reach than this share of the held-out ones counts for less.
 const REMOTE: f32 = 0.2;
+/// A class is clearly rare or common if its shares among all images and among the labels differ by this
+/// factor. The head counts the former, with its logits times the second.
+const CLEARLY: f32 = 1.5;
+const COUNTING_SHARPNESS: f32 = 3.0;
 
 /// The kinds of evidence: the logarithms of the labels that reach an image, of a head's answer, and of
 /// its mean answer nearby.
@@ -117,11 +121,17 @@ impl Teacher<'_> {
     /// From these labelled images alone. The labels that arrive are not yet a logarithm.
     fn evidence(&self, known: &[usize], head: &Affine) -> Evidence {
         let (logits, counts) = (self.features.apply(head), self.labels.select(known).counts());
-        // Each class sends out the same amount, or one with many labels would flood the others.
+        // Each class sends out the same amount, or one with many labels would flood the others. But one
+        // that the head finds to be clearly rare would flood the common ones, and sends less.
+        let found = probabilities(&logits * COUNTING_SHARPNESS).mean_axis(Axis(0)).expect("images");
+        let amount = |class: usize| {
+            let ratio = found[class] * known.len() as f32 / counts[class] as f32;
+            (ratio / ratio.clamp(CLEARLY.recip(), CLEARLY)).powi(2) / counts[class] as f32
+        };
         let mut sources = Array2::zeros(logits.dim());
         for &image in known {
             let class = self.labels.classes[image];
-            sources[[image, class]] = (counts[class] as f32 * self.graph.degrees[image]).recip();
+            sources[[image, class]] = amount(class) / self.graph.degrees[image];
         }
         let arrived = self.graph.diffuse(sources, FAR).mapv_into(|amount| amount.max(0.0));
         [arrived, logits.clone(), self.smoothed(logits)]
