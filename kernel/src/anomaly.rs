@@ -61,7 +61,8 @@ pub struct Prototypes<'a> {
 
 impl<'a> Prototypes<'a> {
     /// The index of the first of the nearest, leaving out `except`, and its squared distance.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn nearest(&self, features: &[u8], except: Option<usize>) -> Option<(usize, u32)> {
         let (mut nearest, mut least) = (None, u32::MAX);
         'prototypes: for (index, prototype) in self.bytes.chunks_exact(self.pitch).enumerate() {
@@ -88,7 +89,7 @@ impl<'a> Prototypes<'a> {
     }
 
     /// Busy images scatter more widely than plain ones, so the distances are over the features' sum.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn cells_from(
         &self,
         prototype: usize,
@@ -98,15 +99,13 @@ impl<'a> Prototypes<'a> {
         let mass = u64::from(sum) + self.shape.values() as u64 / 2 + 1;
         let (channels, gain) = (self.shape.channels as usize, ONE * self.shape.pixels() as u64);
         let cells = features.chunks(channels).zip(self.get(prototype)?.chunks(channels));
-        Some(cells.map(
-            #[inline(always)]
-            move |(a, b)| (u64::from(squared_distance(a, b)) * gain / mass) as u32,
-        ))
+        Some(cells.map(move |(a, b)| (u64::from(squared_distance(a, b)) * gain / mass) as u32))
     }
 }
 
-/// Of up to [`MAX_FEATURES`] pairs.
-#[inline(always)]
+/// Of up to [`MAX_FEATURES`] pairs. A chip keeps one copy, and a host's callers choose its vectors.
+#[cfg_attr(target_os = "none", inline(never))]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn squared_distance(a: &[u8], b: &[u8]) -> u32 {
     let mut sum = 0;
     for (&a, &b) in a.iter().zip(b) {
@@ -128,8 +127,8 @@ pub struct Oddness {
 
 impl Oddness {
     /// From [`Prototypes::cells`] and their usual values. It fills as much of a map as there is.
-    #[inline(always)]
-    pub fn new(cells: impl Iterator<Item = u32>, usual: &[U32], map: &mut [u8]) -> Self {
+    #[inline(never)]
+    pub fn new(cells: &mut dyn Iterator<Item = u32>, usual: &[U32], map: &mut [u8]) -> Self {
         let count = usual.len().max(1) as u64;
         let typical = usual.iter().map(|usual| u64::from(usual.get())).sum::<u64>() / count;
         let (mut total, mut spot, mut map) = (0, 0, map.iter_mut());
@@ -162,13 +161,7 @@ impl Scale {
     /// score above the threshold.
     pub fn new(normal: impl Iterator<Item = Oddness> + Clone, false_alarms: u32) -> Self {
         let count = normal.clone().count() as u64;
-        let ranked = |measure: &dyn Fn(Oddness) -> i32, rank: u64| {
-            let is_past = |value| {
-                normal.clone().filter(|&image| measure(image) < value).count() as u64 >= rank
-            };
-            let bits = (0..31).rev().map(|bit| 1 << bit);
-            i64::from(bits.fold(0, |value, bit| value | if is_past(value | bit) { 0 } else { bit }))
-        };
+        let ranked = |measure: &dyn Fn(Oddness) -> i32, rank| ranked(&normal, measure, rank);
         // The median, and how far the 95th percentile is above it.
         let spread = |measure: &dyn Fn(Oddness) -> i32| {
             let median = ranked(measure, count.div_ceil(2));
@@ -200,11 +193,24 @@ impl Scale {
     }
 
     /// The larger of the two measures, on the scale of the whole.
-    #[inline(always)]
+    #[inline(never)]
     pub fn score(&self, Oddness { whole, spot }: Oddness) -> i32 {
         let spot = (i64::from(spot.get()) * i64::from(self.slope.get())) >> 16;
         narrow(spot + i64::from(self.offset.get())).get().max(whole.get())
     }
+}
+
+/// The measure, which is not negative, of the image with this rank from 1. It needs no memory.
+#[inline(never)]
+fn ranked(
+    images: &(impl Iterator<Item = Oddness> + Clone),
+    measure: &dyn Fn(Oddness) -> i32,
+    rank: u64,
+) -> i64 {
+    let is_past =
+        |value| images.clone().filter(|&image| measure(image) < value).count() as u64 >= rank;
+    let bits = (0..31).rev().map(|bit| 1 << bit);
+    bits.fold(0, |value, bit| value | if is_past(value | bit) { 0 } else { bit }).into()
 }
 
 fn narrow(value: i64) -> I32 {

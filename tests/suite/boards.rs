@@ -94,10 +94,12 @@ fn risc_v_matches_the_host() {
 }
 
 #[test]
-fn cortex_m4_takes_fewer_instructions_than_cmsis_nn() {
+fn cortex_m0_and_m4_hold_each_benchmark_case_and_take_fewer_instructions_than_cmsis_nn() {
     for case in &chip_cases::CASES {
-        let count = case.instructions(board("qemu-m4")).unwrap();
-        assert!(count < case.cmsis_nn[1], "{}: {count}", case.name);
+        for (name, theirs) in ["qemu-m0", "qemu-m4"].into_iter().zip(case.cmsis_nn) {
+            let count = case.instructions(board(name)).unwrap();
+            assert!(count < theirs, "{}: {count} on {name}", case.name);
+        }
     }
 }
 

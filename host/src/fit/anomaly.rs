@@ -84,7 +84,7 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
     }
     let usual = usual(&cells);
     let oddness = Vec::from_iter(
-        cells.into_iter().map(|image| Oddness::new(image.into_iter(), &usual, &mut [])),
+        cells.into_iter().map(|image| Oddness::new(&mut image.into_iter(), &usual, &mut [])),
     );
     Ok(Detector {
         features: shape,

@@ -79,7 +79,8 @@ impl Detector {
         let outputs = rows.outer_iter().map(|row| {
             let bytes = Vec::from_iter(row.iter().map(|value| (255.0 * value + 0.5) as u8));
             let cells = Self::cells(self.features, &self.prototypes, &bytes);
-            let score = self.scale.score(Oddness::new(cells.into_iter(), &self.usual, &mut []));
+            let score =
+                self.scale.score(Oddness::new(&mut cells.into_iter(), &self.usual, &mut []));
             [self.scale.threshold.get() as f32, score as f32]
         });
         Array2::from(Vec::from_iter(outputs))

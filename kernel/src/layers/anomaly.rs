@@ -64,7 +64,7 @@ impl<'a> Layer<'a> for Anomaly<'a> {
         let (scores, scale) = (carve::<i32>(&mut buffers.output, 2)?, self.record.scale);
         let prototype = Prototypes { shape: self.input, bytes, pitch: bytes.len() };
         let oddness =
-            Oddness::new(prototype.cells_from(0, buffers.input)?, self.usual, buffers.output);
+            Oddness::new(&mut prototype.cells_from(0, buffers.input)?, self.usual, buffers.output);
         scores.copy_from_slice(&[scale.threshold.get(), scale.score(oddness)]);
         Some(())
     }

@@ -77,6 +77,7 @@ impl<'a> Basis<'a> {
 
 impl Point<'_> {
     /// The squared distance, in squared levels.
+    #[inline(never)]
     pub fn distance(self, other: Point) -> u32 {
         let along = self.coordinates.iter().zip(other.coordinates);
         let along = along.map(|(a, b)| u64::from(a.get().abs_diff(b.get()).min(1 << 24)).pow(2));

@@ -38,6 +38,7 @@ struct Class {
 }
 
 impl Class {
+    #[inline(never)]
     fn name(&self) -> &str {
         let name = self.name.split(|&byte| byte == 0).next().unwrap_or_default();
         str::from_utf8(name).unwrap_or_default()

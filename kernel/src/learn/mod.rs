@@ -54,6 +54,7 @@ impl Layout {
         self.features.values() + self.tail
     }
 
+    #[inline(never)]
     fn bytes(&self, slots: usize) -> usize {
         slots.saturating_mul(self.slot()).saturating_add(size_of::<Header>() + self.fixed)
     }
@@ -83,6 +84,7 @@ impl<'a> State<'a> {
         Ok(Self { buffer, layout, slots: 0, examples: 0, model: model.header().checksum })
     }
 
+    #[inline(never)]
     fn restore(model: &Model, layout: Layout, buffer: &'a mut [u8]) -> Result<Self, Error> {
         let header = Header::ref_from_prefix(buffer).map_err(|_| Error::NotAState)?.0;
         let (bytes, examples) = (header.bytes.get() as usize, header.examples.get());
@@ -102,6 +104,7 @@ impl<'a> State<'a> {
         Ok(Self { slots, examples, ..Self::over(model, layout, buffer)? })
     }
 
+    #[inline(never)]
     fn save(&mut self) -> &[u8] {
         let bytes = self.layout.bytes(self.slots);
         let saved = self.buffer.get_mut(..bytes).unwrap_or_default();
@@ -121,17 +124,20 @@ impl<'a> State<'a> {
     }
 
     /// The fixed part and the slots in use.
+    #[inline(never)]
     fn view(&self) -> (&[u8], &[u8]) {
         let body = self.buffer.get(size_of::<Header>()..self.layout.bytes(self.slots));
         body.and_then(|body| body.split_at_checked(self.layout.fixed)).unwrap_or_default()
     }
 
+    #[inline(never)]
     fn parts(&mut self) -> (&mut [u8], &mut [u8]) {
         let body = self.buffer.get_mut(size_of::<Header>()..self.layout.bytes(self.slots));
         body.and_then(|body| body.split_at_mut_checked(self.layout.fixed)).unwrap_or_default()
     }
 
     /// A slot's mean, and its tail.
+    #[inline(never)]
     fn slot(&mut self, index: usize) -> Option<(&mut [u8], &mut [u8])> {
         let layout = self.layout;
         let slot = self.parts().1.chunks_exact_mut(layout.slot()).nth(index)?;
@@ -139,6 +145,7 @@ impl<'a> State<'a> {
     }
 
     /// Takes one more slot, which is zero, into use.
+    #[inline(never)]
     fn grow(&mut self) -> Result<usize, Error> {
         let (start, end) = (self.layout.bytes(self.slots), self.layout.bytes(self.slots + 1));
         check_room(self.buffer, end)?;
@@ -171,6 +178,7 @@ fn checksum(saved: &[u8]) -> Option<u32> {
 
 /// Moves a mean of `weights[0]` examples toward one of `weights[1]`. Most steps are under one level, so
 /// they are rounded by a dither that runs on with the example's number.
+#[inline(never)]
 fn blend(mean: &mut [u8], other: &[u8], weights: [u32; 2], example: u32) {
     let [own, theirs] = weights.map(|weight| weight.min(MOST_WEIGHT));
     let share = ((theirs << 16) / (own + theirs).max(1)) as i32;

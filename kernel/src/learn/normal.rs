@@ -86,7 +86,7 @@ impl<'a> Normal<'a> {
         let (Calibration { scale, .. }, usual) =
             Calibration::ref_from_prefix(fixed).map_err(|_| Error::DamagedState)?;
         let usual = <[U32]>::ref_from_bytes(usual).unwrap_or_default();
-        let score = scale.score(Oddness::new(cells, usual, map));
+        let score = scale.score(Oddness::new(&mut { cells }, usual, map));
         let map = map.get(..usual.len()).unwrap_or(map);
         Ok(Anomaly { score, threshold: scale.threshold.get(), map })
     }
@@ -99,11 +99,11 @@ impl<'a> Normal<'a> {
         let cells = || prototypes(layout, slots).cells_from(nearest, features);
         // The earlier half of the images met prototypes that were still poor, and are left out.
         let count = number.div_ceil(2).clamp(1, RECENT);
-        *calibration.recent.get_mut(number % RECENT)? = Oddness::new(cells()?, usual, &mut []);
+        *calibration.recent.get_mut(number % RECENT)? = Oddness::new(&mut cells()?, usual, &mut []);
         for (usual, cell) in usual.iter_mut().zip(cells()?) {
             let most = usual.get().saturating_mul(MOST_USUAL).saturating_add(LEAST_ROOM);
             let cell = if count > 4 { cell.min(most) } else { cell };
-            let step = (i64::from(cell) - i64::from(usual.get())) / count.div_ceil(2) as i64;
+            let step = cell.wrapping_sub(usual.get()) as i32 / count.div_ceil(2) as i32;
             usual.set(usual.get().wrapping_add(step as u32));
         }
         let recent = (0..count).map(|age| calibration.recent[number.wrapping_sub(age) % RECENT]);
