@@ -19,10 +19,8 @@ pub const MILLION: u32 = 1_000_000;
 
 /// The units in 1, for a cell's distance and for its ratio to the usual one.
 const ONE: u64 = 1024;
-/// A score is a stray's if it passes all but the top fortieth by this many times their distance from the median.
-const STRAY: i64 = 4;
-/// Among fewer scores than this, a stray cannot be told from chance.
-const STRAY_AMONG: u64 = 20;
+/// A score is a stray's if it passes all but the top tenth by this many times their distance from the median.
+const STRAY: i64 = 6;
 /// A distance is given up on, if it cannot be the least, after each this many features.
 const STRETCH: usize = 256;
 
@@ -181,9 +179,9 @@ impl Scale {
         let halvings = u64::from(MILLION).div_ceil(allowed).next_power_of_two().ilog2();
         let score = |image| scale.score(image);
         let (median, mut threshold) = (ranked(&score, count.div_ceil(2)), ranked(&score, rank));
-        if rank == count && count >= STRAY_AMONG {
+        if rank == count {
             // A stray frame among the normal ones must not put every anomaly under the threshold.
-            let sound = ranked(&score, count - count.div_ceil(40));
+            let sound = ranked(&score, count - count.div_ceil(10));
             let scores = normal.clone().map(|image| i64::from(score(image)));
             threshold =
                 scores.filter(|own| own - sound <= STRAY * (sound - median)).fold(sound, i64::max);

@@ -128,7 +128,18 @@ fn a_new_normal_replaces_the_old_and_keeps_a_kind_of_image_that_came_only_early_
 }
 
 #[test]
-fn one_black_frame_among_the_normal_ones_does_not_hide_defects() {
+fn stray_frames_among_the_normal_ones_do_not_hide_defects() {
+    for (count, strays) in [(14, &[0][..]), (30, &[0, 255])] {
+        let mut normal = cloth(count, false, 0);
+        strays
+            .iter()
+            .zip([3, 11])
+            .for_each(|(&level, image)| normal.bytes.row_mut(image).fill(level));
+        let judge =
+            AnyModel::Integer(detector(trained(&cloth(100, false, 0), SMALL), &normal, 0.01));
+        assert_eq!(alarms(&judge.predict(&cloth(100, true, 1)).unwrap()), 1.0);
+    }
+
     let (model, mut normal) = (trained(&cloth(100, false, 0), SMALL), cloth(80, false, 0));
     normal.bytes.row_mut(70).fill(0);
     let features = export(&model.network().unwrap()).unwrap();

@@ -205,8 +205,17 @@ fn whatever_is_picked_can_be_sorted_into_folders_and_reads_back_as_it_was() {
         });
         assert_eq!(all.select(Axis(0), &kept), sorted, "{data}{options}");
     }
-    folder.write("3/a/mine.png", folder.read("frames/day 0/0.png"));
-    folder.fails("fit model 3 -o model", &["mine.png", "picked.npy"]);
+    // One class's folder gives the real images too, under their previews' names.
+    assert_eq!(folder.load("3/b").shape(), pool.0.shape);
+    let preview = folder.load("3/b").sources().remove(0);
+    let name = preview.rsplit('/').next().unwrap();
+    for intruder in [format!("3/a/{name}"), "3/a/01-mine.png".into()] {
+        folder.write(&intruder, std::fs::read(&preview).unwrap());
+        folder.fails("fit model 3 -o model", &[intruder.rsplit('/').next().unwrap(), "picked.npy"]);
+        std::fs::remove_file(folder.path(&intruder)).unwrap();
+    }
+    folder.write(&format!("elsewhere/{name}"), std::fs::read(&preview).unwrap());
+    folder.fails("predict model elsewhere", &["is a preview", "picked.npy"]);
     folder.fails("pick model frames -n 12 -o 0", &["0 is in the way"]);
     folder.fails("pick model twice.npy -n 61 -o c", &["61", "only 60"]);
     assert!(!folder.path("c").exists());

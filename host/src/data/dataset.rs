@@ -99,6 +99,8 @@ pub struct Dataset {
     pub labels: Option<Labels>,
     /// Each image's file, if they came from pictures.
     pub files: Vec<PathBuf>,
+    /// Each image's preview, if they were picked from an array or from tiles.
+    pub(super) previews: Vec<PathBuf>,
     /// Where each image came from, if they are tiles or a selection.
     pub(super) tiles: Vec<Tile>,
     /// The number of images at the source, before any limit.
@@ -112,6 +114,7 @@ impl Dataset {
             values,
             labels: None,
             files: Vec::new(),
+            previews: Vec::new(),
             tiles: Vec::new(),
             total,
         }
@@ -135,7 +138,7 @@ impl Dataset {
 
     /// A name for each image: its file, or its source and index. A tile adds `@ROW,COLUMN`.
     pub fn sources(&self) -> Vec<String> {
-        let name = |index: usize| match self.files.get(index) {
+        let name = |index: usize| match self.files.get(index).or(self.previews.get(index)) {
             Some(file) => file.display().to_string(),
             None => format!("{}#{index}", self.path.display()),
         };
@@ -173,6 +176,7 @@ impl Dataset {
             tiles: tiles.collect(),
             path: self.path.clone(),
             files: self.files.clone(),
+            previews: self.previews.clone(),
             total: self.total,
         }
     }

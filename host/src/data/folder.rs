@@ -56,19 +56,14 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
     Ok(files.into_iter().map(|file| Entry { class: subfolder(&root, &file), file }).collect())
 }
 
-/// Reads pictures, up to the limit.
+/// Reads pictures, up to the limit. That takes from the classes in turn, so that it drops none.
+/// A limit on tiles has to wait until the pictures' sizes are known.
 pub fn load_entries(
     folder: &Path,
-    entries: Vec<Entry>,
+    mut entries: Vec<Entry>,
     options: &Options,
     parts: &mut Parts,
 ) -> Result<Dataset> {
-    picture::load(folder, limited(entries, options)?, options, parts)
-}
-
-/// The entries up to the limit. That takes from the classes in turn, so that it drops none. A limit on
-/// tiles has to wait until the pictures' sizes are known. Fails if only some have the labels that are wanted.
-pub fn limited(mut entries: Vec<Entry>, options: &Options) -> Result<Vec<Entry>> {
     if options.wants_own_labels()
         && entries.iter().any(|entry| entry.class.is_some())
         && let Some(loose) = entries.iter().find(|entry| entry.class.is_none())
@@ -87,7 +82,7 @@ pub fn limited(mut entries: Vec<Entry>, options: &Options) -> Result<Vec<Entry>>
         let mut turns = ranks_in_class(&entries).into_iter().zip(0..);
         entries.retain(|_| turns.next().is_some_and(|turn| turn < last));
     }
-    Ok(entries)
+    picture::load(folder, entries, options, parts)
 }
 
 /// Each entry's place among those of its class.

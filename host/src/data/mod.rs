@@ -105,9 +105,6 @@ pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
         let all = Options { labelled: true, limit: None, classes: Vec::new(), ..options.clone() };
         return load(data, &all)?.of_classes(&options.classes, options.limit);
     }
-    // Picked tiles are not cut again.
-    let options =
-        &Options { tile: options.tile.filter(|_| !picked::is_here(data)), ..options.clone() };
     let take = &mut |_| unreachable!("a full part of this size passes MAX_BYTES");
     let mut dataset = read(data, options, &mut Parts { bytes: usize::MAX, take })?;
     if let Some(path) = &options.labels {
@@ -132,9 +129,7 @@ fn load_path(path: &Path, options: &Options, parts: &mut Parts) -> Result<Datase
         let names = named::SETS.iter().map(|set| set.name).collect::<Vec<_>>().join(", ");
         return Err(Error::data(path, format!("no such file, folder or data set ({names})")));
     }
-    if picked::is_here(path) {
-        return picked::load(path, options);
-    } else if path.is_dir() {
+    if path.is_dir() {
         let known = idx::load_folder(path, options, parts).transpose();
         let known = known.or_else(|| cifar::load_folder(path, options, parts).transpose());
         return known.unwrap_or_else(|| folder::load(path, options, parts));

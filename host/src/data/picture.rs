@@ -9,7 +9,7 @@ use retinula_kernel::Shape;
 
 use super::decode::{self, Header, Upright};
 use super::tiles::{Corner, Grid, Tile};
-use super::{Dataset, Labels, Options, Parts, Target, Values, check_size};
+use super::{Dataset, Labels, Options, Parts, Target, Values, check_size, picked};
 use crate::progress::{self, Bar};
 use crate::{Error, Result};
 
@@ -48,6 +48,9 @@ pub fn load(
     options: &Options,
     parts: &mut Parts,
 ) -> Result<Dataset> {
+    if entries.iter().any(picked::is_preview) {
+        return picked::load(origin, entries, options);
+    }
     let count = entries.len();
     let headers: Vec<_> = entries.par_iter().map(|entry| decode::header(&entry.file)).collect();
     let mut pictures = Vec::with_capacity(count);

@@ -86,7 +86,10 @@ impl Cutter {
     }
 
     pub fn cut(&mut self, mut part: Dataset) -> Result<Dataset> {
-        let Some(size) = self.size.filter(|_| part.files.is_empty()) else { return Ok(part) };
+        let is_array = part.files.is_empty() && part.previews.is_empty();
+        let Some(size) = self.size.filter(|_| is_array) else {
+            return Ok(part);
+        };
         let shape = part.shape();
         let grid = Grid::new(size, shape)?;
         if grid.count(shape) == 0 {
