@@ -1,4 +1,4 @@
-//! Embeds the firmware's sources and the built-in recipes, so that an installed `retinula` needs no
+//! Embeds the sources of the firmware and the C library, and the built-in recipes, so that an installed `retinula` needs no
 //! checkout.
 //!
 //! `cargo package` leaves out a crate's siblings but follows links, so `bundle/` links to them. It
@@ -9,7 +9,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
-const PARTS: [&str; 9] = [
+const PARTS: [&str; 14] = [
     "firmware/.cargo",
     "firmware/Cargo.lock",
     "firmware/Cargo.toml",
@@ -17,6 +17,11 @@ const PARTS: [&str; 9] = [
     "firmware/src",
     "kernel/Cargo.toml",
     "kernel/build.rs",
+    "kernel/c/.cargo",
+    "kernel/c/Cargo.lock",
+    "kernel/c/Cargo.toml",
+    "kernel/c/retinula.h",
+    "kernel/c/src",
     "kernel/src",
     "models/recipes",
 ];

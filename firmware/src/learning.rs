@@ -1,7 +1,6 @@
 //! Serves the requests that learn. Between them the state lies saved in its buffer.
 
-use retinula_kernel::format::CRC;
-use retinula_kernel::protocol::{MAP_CELLS, Progress, Refusal, Reply, Request, Verdict};
+use retinula_kernel::protocol::{CRC, MAP_CELLS, Progress, Refusal, Reply, Request, Verdict};
 use retinula_kernel::{Error, Learner, Model, Output};
 
 use crate::boards::{Board, Chip};

@@ -1,7 +1,8 @@
-//! Measuring what the kernel costs: instructions or ticks, and stack.
+//! Measuring what the kernel costs: instructions or ticks, stack, and no RAM beyond what it states.
 
 use crate::boards::{Board, Chip};
 use crate::{arch, memory};
+use retinula_kernel::protocol::GUARD;
 
 /// Times spans of code.
 #[derive(Clone, Copy)]
@@ -30,6 +31,21 @@ impl Stopwatch {
         } else {
             ticks
         }
+    }
+}
+
+/// The bytes around the kernel's buffers.
+pub struct Guards([&'static mut [u8]; 3]);
+
+impl Guards {
+    pub fn new(mut places: [&'static mut [u8]; 3]) -> Self {
+        places.iter_mut().for_each(|place| place.copy_from_slice(&GUARD));
+        Self(places)
+    }
+
+    /// The compiler must not assume that what the kernel was never given is unchanged.
+    pub fn are_intact(&self) -> bool {
+        core::hint::black_box(&self.0).iter().all(|place| **place == GUARD)
     }
 }
 

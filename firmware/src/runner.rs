@@ -1,14 +1,13 @@
 //! Serves the host's requests.
 
-use retinula_kernel::format::CRC;
 use retinula_kernel::protocol::{
-    self, Description, LayerRun, Receiver, Refusal, Reply, Request, Run,
+    self, CRC, Description, GUARD, LayerRun, Receiver, Refusal, Reply, Request, Run,
 };
 use retinula_kernel::{Model, Output};
 
 use crate::boards::{Board, Chip};
 use crate::learning::Learning;
-use crate::meter::{self, Stopwatch};
+use crate::meter::{self, Guards, Stopwatch};
 use crate::{link, memory};
 
 const HELLO: Reply = Reply::Hello { version: protocol::VERSION, board: env!("BOARD") };
@@ -48,6 +47,7 @@ struct Runner {
     model: Model<'static>,
     frame: &'static mut [u8],
     scratch: &'static mut [u8],
+    guards: Guards,
     stopwatch: Stopwatch,
     passed_self_test: bool,
     learning: Learning,
@@ -58,9 +58,12 @@ impl Runner {
     fn start() -> Result<Self, Refusal> {
         let model = Model::open(memory::model()).map_err(Refusal::Model)?;
         let (input, scratch_bytes) = (model.input(), model.scratch_bytes());
-        let buffers = memory::take_arena().split_at_mut_checked(input.values() + scratch_bytes);
-        let (buffers, spare) = buffers.ok_or(Refusal::OutOfMemory)?;
-        let (frame, scratch) = buffers.split_at_mut(input.values());
+        let mut spare = memory::take_arena();
+        let mut take = |length| spare.split_off_mut(..length).ok_or(Refusal::OutOfMemory);
+        let (before, frame, between) =
+            (take(GUARD.len())?, take(input.values())?, take(GUARD.len())?);
+        let (scratch, after) = (take(scratch_bytes)?, take(GUARD.len())?);
+        let guards = Guards::new([before, between, after]);
         scratch.fill(0xAA);
         let passed_self_test = model.self_test(frame, scratch).is_ok();
         if passed_self_test {
@@ -70,7 +73,7 @@ impl Runner {
         }
         let stopwatch = Stopwatch::calibrate();
         let learning = Learning::new(spare, stopwatch);
-        Ok(Self { model, frame, scratch, stopwatch, passed_self_test, learning })
+        Ok(Self { model, frame, scratch, guards, stopwatch, passed_self_test, learning })
     }
 
     /// Each request makes its reply in a function of its own, so that the stack holds only one.
@@ -103,7 +106,7 @@ impl Runner {
 
     #[inline(never)]
     fn run(&mut self) -> Result<(), Refusal> {
-        let Self { model, frame, scratch, stopwatch, .. } = self;
+        let Self { model, frame, scratch, guards, stopwatch, .. } = self;
         let mut run = Run {
             image_checksum: CRC.checksum(frame),
             counts_instructions: stopwatch.counts_instructions,
@@ -119,6 +122,9 @@ impl Runner {
                 start = Chip::ticks();
             })
         });
+        if !guards.are_intact() {
+            return Err(Refusal::Overrun);
+        }
         result.map(|_| link::send(&Reply::Ran(run))).map_err(Refusal::Model)
     }
 

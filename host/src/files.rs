@@ -17,7 +17,7 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(15);
 /// Writes a file beside `path`, and moves it there once it is whole and on disk.
 pub fn write_with(
     path: &Path,
-    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
+    write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
     // A link is written through, as a plain write would.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());

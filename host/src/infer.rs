@@ -4,16 +4,15 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array1, ArrayView2, Axis, s};
 use rayon::prelude::*;
 use retinula_kernel::format::MAGIC;
 use retinula_kernel::{Anomaly, Output, Shape};
 
-use crate::data::{Images, Input};
+use crate::data::{Images, Input, Values};
 use crate::export::{export, export_generative};
 use crate::inspect::Summary;
 use crate::learn::Learned;
-use crate::math::flat;
 use crate::model::Model;
 use crate::network::{Network, Stage};
 use crate::progress::Bar;
@@ -52,14 +51,17 @@ impl From<Anomaly<'_>> for Prediction {
     }
 }
 
+/// Whether a file starts as a `.rtn` file does.
+pub fn is_integer_model(path: &Path) -> Result<bool> {
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
+    read.map(|_| start == MAGIC).map_err(Error::io(path))
+}
+
 impl AnyModel {
     /// Reads a file of either kind, whatever its name.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut start = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(4).read_to_end(&mut start))
-            .map_err(Error::io(path))?;
-        match start == MAGIC {
+        match is_integer_model(path)? {
             true => Rtn::load(path).map(Self::Integer),
             false => Model::load(path)?.network().map(Self::Float),
         }
@@ -77,7 +79,7 @@ impl AnyModel {
     pub fn classes(&self) -> Vec<String> {
         match self {
             Self::Float(network) => network.classes.clone(),
-            Self::Integer(rtn) => rtn.model().class_names().map(str::to_owned).collect(),
+            Self::Integer(rtn) => rtn.classes(),
             Self::Learned(learned) => learned.classes.clone(),
         }
     }
@@ -98,39 +100,32 @@ impl AnyModel {
         }
     }
 
-    /// Passes the features of `images` to `consume`, a few rows at a time and in order.
+    /// Passes the features of `images` to `consume`, a few rows at a time and in order. An integer
+    /// model's are bytes, for which [`Images::float`] gives the floats.
     pub fn features(
         &self,
         images: &Images,
-        mut consume: impl FnMut(&[f32]) -> Result<()> + Send,
+        bar: &Bar,
+        mut consume: impl FnMut(Values) -> Result<()>,
     ) -> Result<()> {
-        let bar = Bar::new("computing features", images.len());
-        let batch = match self {
-            Self::Float(network) => network.batch(),
-            _ => (HELD_VALUES / self.feature_count()).clamp(1, 128),
+        let (batch, batches) = match self {
+            Self::Float(network) => (network.batch(), 4 * rayon::current_num_threads()),
+            _ => ((HELD_VALUES * rayon::current_num_threads() / self.feature_count()).max(1), 1),
         };
         let compute = |rows: ArrayView2<u8>| match self {
             Self::Float(network) => {
                 bar.advance(rows.nrows());
-                Ok(network.features(rows.mapv(Images::float)))
+                Ok(Values::Floats(network.features(rows.mapv(Images::float)).into_dyn()))
             }
             Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => {
-                Ok::<_, Error>(rtn.features_of(rows, &bar)?.mapv(Images::float))
+                Ok(Values::Bytes(rtn.features_of(rows, bar)?.into_dyn()))
             }
         };
-
-        // One group is consumed while the next is computed.
-        let mut ready: Vec<Array2<f32>> = Vec::new();
-        for group in
-            images.bytes.axis_chunks_iter(Axis(0), 4 * batch * rayon::current_num_threads())
-        {
-            let (consumed, next) = rayon::join(
-                || ready.iter().try_for_each(|rows| consume(flat(rows))),
-                || group.axis_chunks_iter(Axis(0), batch).into_par_iter().map(compute).collect(),
-            );
-            ready = consumed.and(next)?;
+        for group in images.bytes.axis_chunks_iter(Axis(0), batch * batches) {
+            let parts = group.axis_chunks_iter(Axis(0), batch).into_par_iter().map(compute);
+            parts.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(&mut consume)?;
         }
-        ready.iter().try_for_each(|rows| consume(flat(rows)))
+        Ok(())
     }
 
     /// Each image's [`reconstruction_error`](retinula_kernel::Output::reconstruction_error) on a chip,
@@ -164,12 +159,15 @@ impl AnyModel {
             Ok(rtn.map(images.bytes.view(), read)?.into_iter().flatten().collect())
         };
         match self {
-            Self::Float(network) => {
-                let is_rbm = matches!(network.stages.first(), Some((Some("rbm"), _)));
-                values(&if is_rbm { export_generative } else { export }(&network.without_head())?)
-            }
+            Self::Float(network) => values(&export_measuring(network)?),
             Self::Integer(rtn) | Self::Learned(Learned { rtn, .. }) => values(rtn),
         }
+    }
+
+    /// For a float model, one that gives the same errors and energies without being exported for each call.
+    pub fn measurer(&self) -> Result<Option<Self>> {
+        let Self::Float(network) = self else { return Ok(None) };
+        export_measuring(network).map(|rtn| Some(Self::Integer(rtn)))
     }
 
     /// The height and width of its maps, if the model detects anomalies.
@@ -230,6 +228,11 @@ impl AnyModel {
         }
         Ok(())
     }
+}
+
+fn export_measuring(network: &Network) -> Result<Rtn> {
+    let is_rbm = matches!(network.stages.first(), Some((Some("rbm"), _)));
+    (if is_rbm { export_generative } else { export })(&network.without_head())
 }
 
 fn likeliest(logits: ndarray::ArrayView1<f32>) -> Prediction {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use indicatif::HumanCount;
 use retinula_kernel::Shape;
+use retinula_kernel::format::Packing;
 use serde::Serialize;
 
 use crate::Result;
@@ -35,6 +36,8 @@ pub struct Summary {
     pub head: Option<Part>,
     /// The head's classes.
     pub classes: Vec<String>,
+    /// The kernel's Cargo features that it needs.
+    pub kernel_features: Vec<&'static str>,
 }
 
 /// A layer of the recipe, or the head.
@@ -50,6 +53,10 @@ pub struct Part {
     pub macs: u64,
     /// Its share of the file.
     pub flash_bytes: usize,
+    /// The scratch that it needs while it runs. The model's is the most of any part.
+    pub ram_bytes: usize,
+    /// The bits of its weights, or 0 if it has none.
+    pub bits: u32,
     /// For a `cfa` layer, the filters that the images were found to need.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filters_used: Option<u32>,
@@ -72,6 +79,8 @@ impl Summary {
                 output: step.output,
                 macs: 0,
                 flash_bytes: 0,
+                ram_bytes: 0,
+                bits: 0,
                 filters_used: None,
                 support_vectors: None,
             });
@@ -82,6 +91,10 @@ impl Summary {
             part.output = step.output;
             part.macs += step.macs;
             part.flash_bytes += step.flash_bytes;
+            part.ram_bytes = part.ram_bytes.max(step.ram_bytes);
+            if step.macs > 0 {
+                part.bits = if step.packing == Packing::Nibbles { 4 } else { 8 };
+            }
             layers.push(part);
         }
         let classes: Vec<String> = model.class_names().map(str::to_owned).collect();
@@ -96,6 +109,7 @@ impl Summary {
             head: layers.pop_if(|_| !classes.is_empty()),
             layers,
             classes,
+            kernel_features: rtn.kernel_features().into_iter().collect(),
         }
     }
 
@@ -111,6 +125,8 @@ impl Summary {
             output: network.output(),
             macs: 0,
             flash_bytes: 0,
+            ram_bytes: 0,
+            bits: 0,
             filters_used: None,
             support_vectors: Some(svm.support_vectors()),
         };
@@ -132,16 +148,34 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = || self.layers.iter().chain(&self.head);
         let width = parts().map(|part| part.steps.join(", ").len()).fold(16, usize::max);
-        let mut row = |cells: [&str; 5]| {
-            let [kind, steps, output, macs, flash] = cells;
-            writeln!(f, "{kind:<12}{steps:<width$}{output:>12}{macs:>14}{flash:>12}")
+        let mut row = |cells: [&str; 7]| {
+            let [kind, steps, output, bits, macs, flash, ram] = cells;
+            let line = format!(
+                "{kind:<12}{steps:<width$}{output:>12}{bits:>6}{macs:>20}{flash:>18}{ram:>16}"
+            );
+            writeln!(f, "{}", line.trim_end())
         };
-        row(["layer", "steps", "output", "MACs", "flash"])?;
-        row(["input", "", &self.input.to_string(), "", ""])?;
+        row(["layer", "steps", "output", "bits", "MACs", "flash", "RAM"])?;
+        row(["input", "", &self.input.to_string(), "", "", "", ""])?;
         for part in parts() {
-            let [macs, flash] =
-                [part.macs, part.flash_bytes as u64].map(|n| HumanCount(n).to_string());
-            row([&part.kind, &part.steps.join(", "), &part.output.to_string(), &macs, &flash])?;
+            let [macs, flash, ram] = [
+                (part.macs, self.macs),
+                (part.flash_bytes as u64, self.flash_bytes as u64),
+                (part.ram_bytes as u64, self.ram_bytes as u64),
+            ]
+            .map(|(own, all)| {
+                format!("{} {:>3.0}%", HumanCount(own), 100.0 * own as f64 / all.max(1) as f64)
+            });
+            let bits = if part.bits > 0 { part.bits.to_string() } else { String::new() };
+            row([
+                &part.kind,
+                &part.steps.join(", "),
+                &part.output.to_string(),
+                &bits,
+                &macs,
+                &flash,
+                &ram,
+            ])?;
         }
         write!(f, "\n{} features, {}", HumanCount(self.features as u64), self.cost())?;
         if let Some(count) = self.head.as_ref().and_then(|head| head.support_vectors) {
@@ -153,6 +187,7 @@ impl fmt::Display for Summary {
                 write!(f, "\nlayer {layer} uses {count} filters")?;
             }
         }
+        write!(f, "\nkernel features: {}", self.kernel_features.join(", "))?;
         if self.pads {
             write!(f, "\nimages are padded to the input's shape, not stretched")?;
         }

@@ -6,6 +6,7 @@
 //! 2. [`train`] learns the [`layers`] that a [`recipe`] lists, and gives a float [`model`].
 //! 3. [`fit`] adds a head, fitted on the features that the chip will compute.
 //! 4. [`export`] writes the integer model, which `retinula-kernel` runs on the host and the chip.
+//!    [`budget`] first shrinks it if need be, and [`c`] hands it and the kernel to C.
 //! 5. [`verify`] proves that both give the same bytes.
 //!
 //! Whatever its kind, a trained layer reduces to a few stages of a [`network`], each of which
@@ -15,6 +16,10 @@
 #![deny(unsafe_code, missing_docs)]
 
 pub mod boltzmann;
+pub mod budget;
+mod bundle;
+pub mod c;
+mod cores;
 pub mod data;
 mod error;
 pub mod evaluate;
@@ -39,9 +44,6 @@ pub mod tensors;
 pub mod train;
 pub mod verify;
 
+pub use cores::Core;
 pub use error::{Error, Result};
 pub use retinula_kernel::Shape;
-
-/// The kernel's and the firmware's sources and the built-in recipes, each as its path in the
-/// repository and its text.
-const BUNDLE: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));

@@ -26,12 +26,13 @@ pub fn note(text: impl std::fmt::Display) {
 }
 
 /// A bar with the time left, which disappears when dropped.
-pub(crate) struct Bar {
+pub struct Bar {
     bar: ProgressBar,
     last_line: Mutex<Instant>,
 }
 
 impl Bar {
+    /// Starts to show a task of this many steps.
     pub fn new(task: impl Into<String>, steps: usize) -> Self {
         let shown = ENABLED.load(Ordering::Relaxed) && stderr().is_terminal();
         let bar = if shown { ProgressBar::no_length() } else { ProgressBar::hidden() };
@@ -42,6 +43,7 @@ impl Bar {
         Self { bar: bar.with_finish(ProgressFinish::AndClear), last_line: Instant::now().into() }
     }
 
+    /// Counts some steps as done.
     pub fn advance(&self, steps: usize) {
         self.bar.inc(steps as u64);
         if self.bar.is_hidden()
@@ -55,6 +57,7 @@ impl Bar {
         }
     }
 
+    /// Shows a text beside the bar.
     pub fn describe(&self, state: String) {
         self.bar.set_message(state);
     }

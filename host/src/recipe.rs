@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 use crate::data::{Sizing, Target};
 use crate::features::Features;
 use crate::layers::{Settings, patch_rbm, rbm};
-use crate::{BUNDLE, Error, Result, files};
+use crate::{Error, Result, bundle, files};
 
 /// How images are resized for the default recipe, which works on at most 96×96 pixels.
 pub const DEFAULT_SIZING: Sizing = Sizing { target: Target::AtMost(96 * 96), pad: false };
@@ -78,7 +78,7 @@ impl Recipe {
 
     /// The built-in recipes' names and texts.
     pub fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
-        BUNDLE.iter().filter_map(|&(path, text)| {
+        bundle::FILES.iter().filter_map(|&(path, text)| {
             Some((path.strip_prefix("models/recipes/")?.strip_suffix(".toml")?, text))
         })
     }

@@ -7,6 +7,7 @@ use zerocopy::little_endian::{I32, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::Shape;
+use crate::wide::divide;
 
 /// The most features that distances are taken between. A squared distance then fits 32 bits.
 pub const MAX_FEATURES: usize = 1 << 16;
@@ -18,7 +19,7 @@ pub const USUAL_LEVEL: u8 = 32;
 pub const MILLION: u32 = 1_000_000;
 
 /// The units in 1, for a cell's distance and for its ratio to the usual one.
-const ONE: u64 = 1024;
+const ONE: u32 = 1024;
 /// A score is a stray's if it passes all but the top tenth by this many times their distance from the median.
 const STRAY: i64 = 6;
 /// A distance is given up on, if it cannot be the least, after each this many features.
@@ -63,7 +64,9 @@ impl<'a> Prototypes<'a> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn nearest(&self, features: &[u8], except: Option<usize>) -> Option<(usize, u32)> {
         let (mut nearest, mut least) = (None, u32::MAX);
-        'prototypes: for (index, prototype) in self.bytes.chunks_exact(self.pitch).enumerate() {
+        'prototypes: for (index, prototype) in
+            self.bytes.chunks_exact(self.pitch.max(1)).enumerate()
+        {
             let mut distance = 0;
             for (ours, theirs) in features.chunks(STRETCH).zip(prototype.chunks(STRETCH)) {
                 distance += squared_distance(ours, theirs);
@@ -94,10 +97,14 @@ impl<'a> Prototypes<'a> {
         features: &'a [u8],
     ) -> Option<impl Iterator<Item = u32> + use<'a>> {
         let sum: u32 = features.iter().map(|&byte| u32::from(byte)).sum();
-        let mass = u64::from(sum) + self.shape.values() as u64 / 2 + 1;
-        let (channels, gain) = (self.shape.channels as usize, ONE * self.shape.pixels() as u64);
-        let cells = features.chunks(channels).zip(self.get(prototype)?.chunks(channels));
-        Some(cells.map(move |(a, b)| (u64::from(squared_distance(a, b)) * gain / mass) as u32))
+        let mass = sum + self.shape.values() as u32 / 2 + 1;
+        let (channels, gain) = (self.shape.channels as usize, ONE * self.shape.pixels() as u32);
+        let (mut ours, mut theirs) = (features, self.get(prototype)?);
+        Some(core::iter::from_fn(move || {
+            let distance =
+                squared_distance(ours.split_off(..channels)?, theirs.split_off(..channels)?);
+            Some(divide(u64::from(distance) * u64::from(gain), mass.into()) as u32)
+        }))
     }
 }
 
@@ -127,18 +134,19 @@ impl Oddness {
     /// From [`Prototypes::cells`] and their usual values. It fills as much of a map as there is.
     #[inline(never)]
     pub fn new(cells: &mut dyn Iterator<Item = u32>, usual: &[U32], map: &mut [u8]) -> Self {
-        let count = usual.len().max(1) as u64;
-        let typical = usual.iter().map(|usual| u64::from(usual.get())).sum::<u64>() / count;
+        let count = usual.len() as u64;
+        let typical = divide(usual.iter().map(|usual| u64::from(usual.get())).sum(), count);
         let (mut total, mut spot, mut map) = (0, 0, map.iter_mut());
         for (cell, usual) in cells.map(u64::from).zip(usual) {
             // Half of the yardstick is the typical cell's, or a still corner would count for too much.
-            let ratio = (2 * ONE * cell / (u64::from(usual.get()) + typical + 1)).min(1 << 24);
+            let yardstick = u64::from(usual.get()) + typical + 1;
+            let ratio = divide(u64::from(2 * ONE) * cell, yardstick).min(1 << 24) as u32;
             (total, spot) = (total + cell, spot.max(ratio));
             if let Some(level) = map.next() {
-                *level = (ratio * u64::from(USUAL_LEVEL) / ONE).min(255) as u8;
+                *level = (ratio * u32::from(USUAL_LEVEL) / ONE).min(255) as u8;
             }
         }
-        Self { whole: I32::new((total / count) as i32), spot: I32::new(spot as i32) }
+        Self { whole: I32::new(divide(total, count) as i32), spot: I32::new(spot as i32) }
     }
 }
 
@@ -163,30 +171,31 @@ impl Scale {
         // The median, and how far the 95th percentile is above it.
         let spread = |measure: &dyn Fn(Oddness) -> i32| {
             let median = ranked(measure, count.div_ceil(2));
-            (median, ranked(measure, count - count.div_ceil(20)).max(median) - median)
+            (median, ranked(measure, count - divide(count + 19, 20)).max(median) - median)
         };
         let (whole, spot) = (spread(&|image| image.whole.get()), spread(&|image| image.spot.get()));
 
         // Spots take on the spread of the whole, and start lower, so that only a clear one decides.
-        let slope = narrow((whole.1 << 16) / (spot.1.max(spot.0 / 64) + 1));
+        let slope = narrow(ratio(whole.1 << 16, spot.1.max(spot.0 / 64) + 1));
         let offset = narrow(whole.0 - whole.1 * 3 / 4 - ((spot.0 * i64::from(slope.get())) >> 16));
         let scale = Self { slope, offset, threshold: I32::ZERO };
 
         // A new normal image is as likely to fall into any of the gaps that the scores leave. If even the
         // last gap is too likely, the threshold moves on as if the scores had an exponential tail.
         let allowed = (count + 1) * u64::from(false_alarms.max(1));
-        let rank = (count + 1).saturating_sub((allowed / u64::from(MILLION)).max(1));
-        let halvings = u64::from(MILLION).div_ceil(allowed).next_power_of_two().ilog2();
+        let rank = (count + 1).saturating_sub(divide(allowed, MILLION.into()).max(1));
+        let halvings = 32 - (divide(u64::from(MILLION) - 1, allowed) as u32).leading_zeros();
         let score = |image| scale.score(image);
         let (median, mut threshold) = (ranked(&score, count.div_ceil(2)), ranked(&score, rank));
         if rank == count {
             // A stray frame among the normal ones must not put every anomaly under the threshold.
-            let sound = ranked(&score, count - count.div_ceil(10));
+            let sound = ranked(&score, count - divide(count + 9, 10));
             let scores = normal.clone().map(|image| i64::from(score(image)));
             threshold =
                 scores.filter(|own| own - sound <= STRAY * (sound - median)).fold(sound, i64::max);
         }
-        threshold += (threshold - median) * i64::from(halvings) / i64::from((count + 2).ilog2());
+        let doublings = 63 - (count + 2).leading_zeros();
+        threshold += ratio((threshold - median) * i64::from(halvings), doublings.into());
         Self { threshold: narrow(threshold.max(1)), ..scale }
     }
 
@@ -209,6 +218,11 @@ fn ranked(
         |value| images.clone().filter(|&image| measure(image) < value).count() as u64 >= rank;
     let bits = (0..31).rev().map(|bit| 1 << bit);
     bits.fold(0, |value, bit| value | if is_past(value | bit) { 0 } else { bit }).into()
+}
+
+/// Rounded toward zero. The divisor is positive.
+fn ratio(dividend: i64, divisor: i64) -> i64 {
+    dividend.signum() * divide(dividend.unsigned_abs(), divisor as u64) as i64
 }
 
 fn narrow(value: i64) -> I32 {

@@ -2,7 +2,7 @@ use core::fmt;
 
 use crate::Classes;
 use crate::anomaly::MAX_FEATURES;
-use crate::format::{MAX_LAYERS, VERSION};
+use crate::format::{MAX_LAYERS, Packing, VERSION};
 
 /// Why a model could not be opened or run, or could not learn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,14 +26,14 @@ pub enum Error {
     BadHeader,
     /// The file has more than [`MAX_LAYERS`] layers.
     TooManyLayers,
-    /// A layer's kind is not one that this kernel knows.
+    /// A layer's kind, or the packing in the high half of that, is not one that this kernel knows.
     UnknownLayer { index: u8, kind: u32 },
     /// A layer's record contradicts itself or its input, or exceeds a limit.
     BadLayer { index: u8 },
     /// An image has the wrong number of bytes for its shape.
     ImageSize { expected: u32, found: u32 },
-    /// The shapes given to [`resize`](crate::resize) are empty, too large or differ in channels
-    /// other than between grey and RGB.
+    /// A [`Frame`](crate::Frame) or its target is empty or too large, or they differ in channels other
+    /// than between grey and colour.
     ResizeShapes,
     /// The scratch buffer is smaller than the file states.
     ScratchSize { needed: u32, found: u32 },
@@ -61,6 +61,12 @@ pub enum Error {
     BadRate,
     /// Too little has been learned to give an answer.
     TooFewExamples,
+    /// The model has a kind of layer, or a packing, whose Cargo feature this build lacks.
+    LeftOut { index: u8, kind: u32 },
+    /// A crop is empty, or does not lie inside its frame.
+    BadCrop,
+    /// A frame's stride is less than the bytes of a row.
+    BadStride { needed: u32, found: u32 },
 }
 
 impl fmt::Display for Error {
@@ -111,6 +117,18 @@ impl fmt::Display for Error {
             }
             Self::BadRate => write!(f, "the false alarms must be from 1 to 999999 in a million"),
             Self::TooFewExamples => write!(f, "too few examples have been learned"),
+            Self::LeftOut { index, kind } => {
+                let name = crate::layers::name(kind as u16).unwrap_or_default();
+                write!(f, "layer {index} needs the kernel's feature `{name}`")?;
+                match Packing::from_number((kind >> 16) as u16).and_then(Packing::feature) {
+                    Some(packing) => write!(f, " and `{packing}`"),
+                    None => Ok(()),
+                }
+            }
+            Self::BadCrop => write!(f, "the crop is empty or reaches outside the frame"),
+            Self::BadStride { needed, found } => {
+                write!(f, "the row stride is {found} bytes, but a row takes {needed}")
+            }
         }
     }
 }
@@ -122,7 +140,7 @@ impl Error {
         if pixels.len() == expected {
             return Ok(());
         }
-        Err(Self::ImageSize { expected: expected as u32, found: saturate(pixels.len()) })
+        Err(Self::ImageSize { expected: saturate(expected), found: saturate(pixels.len()) })
     }
 }
 

@@ -9,7 +9,8 @@ use crc::{CRC_32_ISO_HDLC, Crc};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::anomaly::Scale;
-use crate::{Pooling, Shape, Window};
+pub use crate::packing::{Packing, Quad};
+use crate::{Pooling, Shape, Window, wide};
 
 /// The first four bytes of a file.
 pub const MAGIC: [u8; 4] = *b"RTNL";
@@ -30,7 +31,14 @@ pub const CONTRAST_LENGTH: u32 = 2048;
 pub const MAX_BRIGHTNESS_SQUARED: u32 = (2 * CONTRAST_LENGTH).pow(2);
 
 /// The checksum of files, layer outputs and frames: the CRC-32 of zlib.
-pub static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
+pub static CRC: Crc<u32, CrcTable> = Crc::<u32, CrcTable>::new(&CRC_32_ISO_HDLC);
+
+/// On a chip, a table's kilobyte would be a tenth of the kernel.
+#[cfg(target_os = "none")]
+pub type CrcTable = crc::NoTable;
+/// A workstation has room for the quickest table.
+#[cfg(not(target_os = "none"))]
+pub type CrcTable = crc::Table<16>;
 
 /// The start of a file. The class names, the test pattern, any [`BasisRecord`] and the layers follow.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -94,7 +102,9 @@ impl BasisRecord {
 #[repr(C)]
 pub struct LayerHeader {
     /// The `KIND` of the record that follows.
-    pub kind: u32,
+    pub kind: u16,
+    /// The number of the [`Packing`] of its weights.
+    pub packing: u16,
     /// The length of what follows, up to the next layer.
     pub body_bytes: u32,
     /// The kind of the recipe's layer, or of the head, that starts with this record: ASCII, padded
@@ -114,7 +124,7 @@ pub struct DenseRecord {
 
 impl DenseRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 1;
+    pub const KIND: u16 = 1;
 }
 
 /// A convolution with max-pooling. One [`Rescale`] an output channel, the table if any, and the
@@ -141,7 +151,7 @@ pub struct ConvRecord {
 
 impl ConvRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 2;
+    pub const KIND: u16 = 2;
 }
 
 /// The mean of each channel over a sliding window. Nothing follows.
@@ -154,7 +164,7 @@ pub struct AverageRecord {
 
 impl AverageRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 3;
+    pub const KIND: u16 = 3;
 }
 
 /// The linear head, which must come last. One [`Rescale`] a class and the weights follow.
@@ -169,7 +179,7 @@ pub struct LinearRecord {
 
 impl LinearRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 4;
+    pub const KIND: u16 = 4;
 }
 
 /// Local contrast normalization of a whole map, to bytes with their zero at 128. Nothing follows.
@@ -186,7 +196,7 @@ pub struct NormalizeRecord {
 
 impl NormalizeRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 5;
+    pub const KIND: u16 = 5;
     /// The largest gain.
     pub const MAX_GAIN: u32 = 1 << 19;
 }
@@ -219,7 +229,7 @@ pub struct FactorRecord {
 
 impl FactorRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 6;
+    pub const KIND: u16 = 6;
     /// The most passes.
     pub const MAX_PASSES: u32 = 1000;
     /// A pooled weight is shifted up by this much before it is rescaled.
@@ -235,7 +245,7 @@ pub struct SignedRecord;
 
 impl SignedRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 7;
+    pub const KIND: u16 = 7;
 }
 
 /// Sets aside a value for each region and channel of a map. The [`Grid`]s follow.
@@ -253,7 +263,7 @@ pub struct CollectRecord {
 
 impl CollectRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 8;
+    pub const KIND: u16 = 8;
 }
 
 /// Units in groups that each see one window, and perhaps the visible half of their RBM. These follow:
@@ -274,7 +284,7 @@ pub struct RbmRecord {
 
 impl RbmRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 9;
+    pub const KIND: u16 = 9;
     /// Visible units whose level is their input, as a hidden unit's is.
     pub const BINARY: u32 = 1;
     /// Visible units whose level is four times their mean byte.
@@ -300,7 +310,7 @@ pub struct AnomalyRecord {
 
 impl AnomalyRecord {
     /// This record's [`LayerHeader::kind`].
-    pub const KIND: u32 = 10;
+    pub const KIND: u16 = 10;
     /// The level of a prototype that a weight of 0 stands for. No level is above twice this.
     pub const ZERO: u8 = 127;
 }
@@ -321,16 +331,6 @@ pub struct Group {
     pub units: u32,
 }
 
-impl Group {
-    /// The map's values under each row of the window.
-    pub fn runs(self, map: Shape) -> impl Iterator<Item = Range<usize>> {
-        (self.top..self.top + self.height).map(move |y| {
-            let start = map.offset(y as usize, self.left as usize);
-            start..start + self.width as usize * map.channels as usize
-        })
-    }
-}
-
 /// A division of a map into regions.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -344,12 +344,14 @@ pub struct Grid {
 impl Grid {
     /// The rows and columns of each region. A pixel that two regions share counts in both.
     pub fn regions(self, map: Shape) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-        let span = |index: u32, count: u32, side: u32| {
-            let [index, count, side] = [index, count, side].map(u64::from);
-            (index * side / count) as usize..((index + 1) * side).div_ceil(count) as usize
-        };
+        #[inline(never)]
+        fn span(index: u32, count: u32, side: u32) -> Range<usize> {
+            let start = u64::from(index) * u64::from(side);
+            let end = start + u64::from(side + count - 1);
+            wide::divide(start, count.into()) as usize..wide::divide(end, count.into()) as usize
+        }
         (0..self.rows * self.columns).map(move |region| {
-            let (row, column) = (region / self.columns, region % self.columns);
+            let (row, column) = (region / self.columns.max(1), region % self.columns.max(1));
             (span(row, self.rows, map.height), span(column, self.columns, map.width))
         })
     }
@@ -372,22 +374,20 @@ impl Rescale {
     /// `(sum + bias) * multiplier / 2²⁸`, rounded down. The addition and the result wrap at 32 bits.
     #[inline(always)]
     pub fn apply_floor(self, sum: i32) -> i32 {
-        let product = i64::from(sum.wrapping_add(self.bias)) * i64::from(self.multiplier);
-        (product >> Self::SHIFT) as i32
+        wide::product_over_2_28(sum.wrapping_add(self.bias), self.multiplier)
     }
-}
 
-/// The weights of two rows, `a` and `b`, for two neighbouring inputs, each as `256 * a + b`.
-///
-/// A matrix is stored two rows at a time, padded with zeros to an even number of rows and inputs.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(4))]
-pub struct Quad(pub [i16; 2]);
-
-impl Quad {
-    /// Packs two weights of each row. A weight of -128 is stored as -127.
-    pub fn new(a: [i8; 2], b: [i8; 2]) -> Self {
-        Self([0, 1].map(|i| 256 * i16::from(a[i].max(-127)) + i16::from(b[i].max(-127))))
+    /// [`Self::apply_floor`], clamped to between 0 and `top`.
+    #[inline(always)]
+    pub(crate) fn apply_within(self, sum: i32, top: i32) -> i32 {
+        // Most features are zero, and on this core the product is slow.
+        if cfg!(tile = "thumb1")
+            && sum.wrapping_add(self.bias) < 0
+            && self.multiplier >> Self::SHIFT == 0
+        {
+            return 0;
+        }
+        self.apply_floor(sum).max(0).min(top)
     }
 }
 
@@ -395,12 +395,12 @@ impl Quad {
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
+    #[inline(always)]
     pub fn record<T: FromBytes + Immutable + KnownLayout>(&mut self) -> Option<&'a T> {
-        let record;
-        (record, self.0) = T::ref_from_prefix(self.0).ok()?;
-        Some(record)
+        self.slice(1)?.first()
     }
 
+    #[inline(always)]
     pub fn slice<T: FromBytes + Immutable>(&mut self, count: usize) -> Option<&'a [T]> {
         let slice;
         (slice, self.0) = <[T]>::ref_from_prefix_with_elems(self.0, count).ok()?;
@@ -408,6 +408,7 @@ impl<'a> Reader<'a> {
     }
 
     /// `count` bytes, skipping their padding.
+    #[inline(never)]
     pub fn padded(&mut self, count: u32) -> Option<&'a [u8]> {
         self.slice(count.checked_next_multiple_of(4)? as usize)?.get(..count as usize)
     }

@@ -29,18 +29,23 @@ pub mod anomaly;
 mod contrast;
 mod error;
 pub mod format;
+mod frame;
 mod layers;
 mod learn;
 mod model;
 mod output;
+mod packing;
 #[cfg(feature = "protocol")]
 pub mod protocol;
 mod resize;
+mod run;
 mod shape;
 mod tile;
+mod wide;
 
 pub use anomaly::Anomaly;
 pub use error::Error;
+pub use frame::{Frame, PixelFormat};
 pub use learn::{Classes, Goal, Learner, Match, Normal};
 pub use model::{LayerInfo, Model, required_scratch, scratch_bytes};
 pub use output::Output;

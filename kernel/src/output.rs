@@ -49,6 +49,12 @@ impl<'a> Output<'a> {
         self.scores
     }
 
+    /// The scores as a linear head's logits.
+    pub fn logits(&self) -> impl Iterator<Item = f32> + use<'a> {
+        let step = self.logit_step;
+        self.scores.iter().map(move |&score| score as f32 * step)
+    }
+
     /// The class with the highest score, the first of them on a tie. `None` without a head.
     pub fn class(&self) -> Option<usize> {
         self.top::<1>().first().copied()

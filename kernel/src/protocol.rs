@@ -3,19 +3,26 @@
 //! A frame is a postcard message and its CRC-32, COBS-encoded and ended by a zero byte. The host
 //! sends one [`Request`] and waits for its answer, so a board needs no receive queue.
 
+use crc::Crc;
 use serde::{Deserialize, Serialize};
 
-use crate::format::{CRC, MAX_LAYERS};
+use crate::format::{self, MAX_LAYERS};
 use crate::{Anomaly, Classes, Error, Goal, Learner, Match, Output, Shape};
 
 /// Changes whenever a message does.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// The most image or output bytes in one message.
 pub const CHUNK: usize = 192;
 /// The most cells of a map in a [`Verdict`].
 pub const MAP_CELLS: usize = 144;
+/// What a board puts before, between and after its image and its scratch buffer, and checks after each
+/// run. Its odd length also gives the buffers odd addresses.
+pub const GUARD: [u8; 9] = *b"\xA5guarded\x5A";
 /// The most bytes in a frame, with its final zero.
 pub const MAX_FRAME: usize = 256;
+
+/// [`format::CRC`] with a table, which makes it quick enough for frames and for every layer's output.
+pub static CRC: Crc<u32> = Crc::<u32>::new(format::CRC.algorithm);
 
 /// From the host to the board.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -207,6 +214,8 @@ pub enum Refusal {
     Crashed,
     /// The kernel refused to learn, or refused a state.
     Learning(Error),
+    /// The kernel wrote outside the scratch buffer.
+    Overrun,
 }
 
 /// Frames a message. Gives `None` if it is longer than [`MAX_FRAME`] allows.

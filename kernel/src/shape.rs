@@ -28,6 +28,7 @@ impl Shape {
     }
 
     /// Whether the shape holds between 1 and [`MAX_VALUES`] values. The other methods assume so.
+    #[inline(never)]
     pub fn is_valid(self) -> bool {
         let values = self.height.saturating_mul(self.width).saturating_mul(self.channels);
         (1..=MAX_VALUES).contains(&values)
@@ -80,7 +81,7 @@ impl Window {
 
     /// The positions at which the window lies wholly inside `input`, or `None` if there are none.
     pub fn positions(self, input: Shape) -> Option<Shape> {
-        self.count(input, |room| room / self.stride)
+        self.count(input, false)
     }
 
     /// The positions that cover all of `input`. The last of a row or column may overhang.
@@ -89,7 +90,7 @@ impl Window {
         if leaves_gaps(self.height, input.height) || leaves_gaps(self.width, input.width) {
             return None;
         }
-        self.count(input, |room| room.div_ceil(self.stride))
+        self.count(input, true)
     }
 
     /// The rows and columns of `input` under the window at a position, without any overhang.
@@ -101,13 +102,19 @@ impl Window {
         (span(y, self.height, input.height), span(x, self.width, input.width))
     }
 
-    fn count(self, input: Shape, steps: impl Fn(u32) -> u32) -> Option<Shape> {
-        if self.height == 0 || self.width == 0 || self.stride == 0 {
-            return None;
-        }
-        let rows = steps(input.height.checked_sub(self.height)?) + 1;
-        let columns = steps(input.width.checked_sub(self.width)?) + 1;
-        Some(Shape::new(rows, columns, input.channels))
+    #[inline(never)]
+    fn count(self, input: Shape, overhangs: bool) -> Option<Shape> {
+        let along = |side: u32, size: u32| {
+            let room = side.checked_sub(size).filter(|_| size > 0)?;
+            Some(
+                room.checked_div(self.stride)? + 1 + u32::from(overhangs && room % self.stride > 0),
+            )
+        };
+        Some(Shape::new(
+            along(input.height, self.height)?,
+            along(input.width, self.width)?,
+            input.channels,
+        ))
     }
 }
 
@@ -123,6 +130,7 @@ pub struct Pooling {
 
 impl Pooling {
     /// The grid of whole blocks over `positions`, or `None` if there is none.
+    #[inline(never)]
     pub fn blocks(self, positions: Shape) -> Option<Shape> {
         let rows = positions.height.checked_div(self.height)?;
         let columns = positions.width.checked_div(self.width)?;

@@ -14,7 +14,8 @@ use serialport::{SerialPort, TTYPort};
 use crate::kernel::resealed;
 use crate::learning::{GOALS, learner};
 use crate::random_models::{
-    Builder, edge_models, hard_images, random_factor_model, random_model, random_rbm_model,
+    Builder, edge_models, hard_images, packings, random_factor_model, random_model,
+    random_rbm_model,
 };
 use crate::reference;
 use crate::support::{Folder, assert_mentions, noise, repository};
@@ -41,16 +42,17 @@ fn folder() -> Folder {
     folder
 }
 
-/// The host's own outputs are compared with the reference on the same models and images.
+/// The host's own outputs are compared with the reference on the same models and images. The board's
+/// scratch buffer has exactly the stated size, between guard bytes.
 fn assert_board_matches_host(name: &str) {
     let models = (0..30).map(random_model).chain((0..16).map(random_factor_model));
-    for rtn in models.chain((0..12).map(random_rbm_model)).chain(edge_models()) {
+    for rtn in models.chain((0..12).map(random_rbm_model)).chain(edge_models()).flat_map(packings) {
         let target = Target::Emulated { board: board(name), image: None };
         let report = verify::verify(&rtn, &hard_images(rtn.model().input()), target, None).unwrap();
         assert_eq!((report.images, report.mismatches, &*report.board), (8, 0, name));
         assert!((200..1024).contains(&report.stack_bytes), "{} bytes of stack", report.stack_bytes);
         let macs: u64 = rtn.model().layers().map(|layer| layer.macs).sum();
-        assert!(report.instructions.unwrap() > macs / 2);
+        assert!(report.instructions.unwrap() > macs / 20);
     }
     for (seed, goal) in (0..4).zip(GOALS.into_iter().cycle()) {
         let (rtn, target) = (learner(seed), Target::Emulated { board: board(name), image: None });
@@ -94,13 +96,69 @@ fn risc_v_matches_the_host() {
 }
 
 #[test]
-fn cortex_m0_and_m4_hold_each_benchmark_case_and_take_fewer_instructions_than_cmsis_nn() {
-    for case in &chip_cases::CASES {
-        for (name, theirs) in ["qemu-m0", "qemu-m4"].into_iter().zip(case.cmsis_nn) {
-            let count = case.instructions(board(name)).unwrap();
-            assert!(count < theirs, "{}: {count} on {name}", case.name);
+fn the_arm_cores_keep_their_lead_over_cmsis_nn_in_instructions_and_ram() {
+    for (index, board) in BOARDS.iter().take(3).enumerate() {
+        let ratios = chip_cases::CASES.each_ref().map(|case| {
+            let (rtn, images) = case.model(board).unwrap();
+            assert!(
+                case.unpooled_bytes.is_none_or(|theirs| 4 * rtn.model().scratch_bytes() <= theirs)
+            );
+            case.cmsis_nn[index] as f64
+                / chip_cases::instructions(&rtn, &images, board).unwrap() as f64
+        });
+        // These are counts, which no load on the machine changes. The margin is for other compilers.
+        let least = if board.name == "qemu-m55" { 1.0 } else { 1.5 };
+        assert!(
+            ratios.iter().all(|&ratio| ratio > least) && ratios[2] > 1.9,
+            "{}: {ratios:?}",
+            board.name
+        );
+    }
+}
+
+#[test]
+fn zero_inputs_are_skipped() {
+    let shape = Shape::new(20, 20, 1);
+    let dense = noise(1, shape, 0);
+    let mut sparse = dense.clone();
+    sparse
+        .bytes
+        .indexed_iter_mut()
+        .for_each(|((_, at), byte)| *byte *= u8::from((170..200).contains(&at)));
+    let model = || Builder::new(shape, 0);
+    for rtn in [model().dense(64).build(), model().conv(32, 1, [5, 5, 1], [2, 2], 0).build()] {
+        for board in ["qemu-m0", "qemu-m4", "qemu-rv32"].map(board) {
+            let [full, few] = [&dense, &sparse]
+                .map(|images| chip_cases::instructions(&rtn, images, board).unwrap());
+            assert!(10 * few < 7 * full, "{few} of {full} on {}", board.name);
         }
     }
+}
+
+/// A board's image with each such instruction replaced.
+fn patched(rtn: &Rtn, board: &'static Board, old: [u8; 4], new: [u8; 4]) -> String {
+    let image = Firmware::build(board).unwrap().image(rtn).unwrap();
+    let mut records: Vec<_> = ihex::Reader::new(&image).map(Result::unwrap).collect();
+    let mut bytes = Vec::from_iter(records.iter_mut().flat_map(|record| match record {
+        ihex::Record::Data { value, .. } => &mut value[..],
+        _ => &mut [],
+    }));
+    for at in 0..bytes.len() - 4 {
+        if (0..4).all(|i| *bytes[at + i] == old[i]) {
+            (0..4).for_each(|i| *bytes[at + i] = new[i]);
+        }
+    }
+    ihex::create_object_file_representation(&records).unwrap()
+}
+
+#[test]
+fn a_kernel_that_writes_before_its_scratch_buffer_is_caught_by_the_guard_bytes() {
+    // A load of two sums becomes a store to the eight bytes before them.
+    let (rtn, board) = (Builder::new(SHAPE, 0).dense(4).dense(4).build(), board("qemu-m4"));
+    let image = patched(&rtn, board, [0xD7, 0xE9, 0x00, 0x56], [0x47, 0xE9, 0x02, 0x56]);
+    let target = Target::Emulated { board, image: Some(image.as_bytes()) };
+    let error = verify::verify(&rtn, &noise(1, SHAPE, 0), target, None).unwrap_err();
+    assert_mentions(&error.to_string(), &["outside its scratch buffer"]);
 }
 
 #[test]
@@ -178,7 +236,7 @@ fn a_board_with_another_model_fails_at_the_first_image_layer_and_index_that_diff
         retinula::export::assemble(
             crate::support::input(SHAPE),
             &names,
-            [("linear", retinula::quantize::Record { kind: 4, body })],
+            [("linear", retinula::quantize::Record::new(4, body))],
         )
         .unwrap()
     };
@@ -229,16 +287,7 @@ fn a_board_whose_model_takes_other_images_says_so() {
 fn a_chip_that_computes_wrongly_fails_its_self_test_and_is_still_compared() {
     // One SMLAD becomes an SMLADX, which crosses its halfwords.
     let (rtn, board) = (model(10), board("qemu-m4"));
-    let image = Firmware::build(board).unwrap().image(&rtn).unwrap();
-    let mut records: Vec<_> = ihex::Reader::new(&image).map(Result::unwrap).collect();
-    for record in &mut records {
-        if let ihex::Record::Data { value, .. } = record
-            && let Some(at) = value.windows(4).position(|bytes| bytes == [0x25, 0xFB, 0x0A, 0x33])
-        {
-            value[at + 2] |= 0x10;
-        }
-    }
-    let image = ihex::create_object_file_representation(&records).unwrap();
+    let image = patched(&rtn, board, [0x25, 0xFB, 0x0A, 0x33], [0x25, 0xFB, 0x1A, 0x33]);
     let report = verify::verify(
         &rtn,
         &noise(2, SHAPE, 0),
@@ -254,17 +303,10 @@ fn a_chip_that_computes_wrongly_fails_its_self_test_and_is_still_compared() {
 fn a_chip_that_learns_wrongly_is_found_out() {
     // The step of the dither, which only learning uses, is changed where the program loads it from.
     let (rtn, board) = (learner(0), board("qemu-m0"));
-    let image = Firmware::build(board).unwrap().image(&rtn).unwrap();
-    let mut records: Vec<_> = ihex::Reader::new(&image).map(Result::unwrap).collect();
-    for record in &mut records {
-        if let ihex::Record::Data { value, .. } = record {
-            let steps = value.chunks_mut(4).filter(|word| *word == 0x91E1_0DA5u32.to_le_bytes());
-            steps.for_each(|word| word[3] = 0);
-        }
-    }
+    let image = patched(&rtn, board, 0x91E1_0DA5u32.to_le_bytes(), 0xE1_0DA5u32.to_le_bytes());
     let folder = Folder::new();
     folder.write("model.rtn", rtn.bytes());
-    folder.write("wrong.hex", ihex::create_object_file_representation(&records).unwrap());
+    folder.write("wrong.hex", image);
     folder.save("images.npy", noise(5, rtn.model().input(), 0));
     folder.write("labels.txt", "a\nb\nc\nb\na");
     let verify = "verify model.rtn images.npy --labels labels.txt --board qemu-m0 --learn classes";
@@ -475,6 +517,7 @@ fn the_host_s_build_fetches_every_crate_of_the_firmware_so_that_verify_works_off
             .collect::<Vec<_>>()
     };
     let (host, mut firmware) = (packages("Cargo.lock"), packages("firmware/Cargo.lock"));
+    firmware.extend(packages("kernel/c/Cargo.lock"));
     firmware.retain(|package| !host.contains(package));
     assert_eq!(firmware, [""; 0]);
 }

@@ -99,7 +99,7 @@ fn the_wrong_file_is_named_as_such_and_no_input_is_overwritten() {
     let folder = folder();
     folder.fails("inspect train.npy", &["train.npy", "not a model"]);
     folder.fails("inspect nothing", &["nothing"]);
-    folder.fails("export model.rtn -o again.rtn", &["float model"]);
+    folder.fails("export model.rtn --generative -o again.rtn", &["float model"]);
     folder.fails("verify model test.npy --board qemu-m4", &["retinula export"]);
     folder.fails("verify model.rtn test.npy", &["--board"]);
     for name in ["model", "model.rtn"] {

@@ -2,15 +2,18 @@
 
 use rand::RngExt;
 use retinula::Shape;
+use retinula::export::repacked;
 use retinula::rtn::{Aligned, Rtn};
+use retinula_kernel::format::Packing;
 use retinula_kernel::protocol::{self, MAX_FRAME, Receiver, Request};
 use retinula_kernel::{Error, Model, resize};
 
 use crate::random_models::{
-    Builder, edge_models, hard_images, random_factor_model, random_model, random_rbm_model,
+    Builder, edge_models, hard_images, packings, random_factor_model, random_model,
+    random_rbm_model,
 };
 use crate::reference;
-use crate::support::{noise, stream};
+use crate::support::{Folder, noise, repository, stream};
 
 /// The stated scratch size takes the portable tiles, the fastest one this CPU's widest, and a byte
 /// less than that its second widest.
@@ -55,7 +58,86 @@ fn random_models_match_the_reference_in_scratch_at_any_address() {
         .map(random_model)
         .chain((0..300).map(random_factor_model))
         .chain((0..200).map(random_rbm_model));
-    models.chain(edge_models()).for_each(|rtn| assert_matches_reference(&rtn));
+    models.chain(edge_models()).flat_map(packings).for_each(|rtn| assert_matches_reference(&rtn));
+}
+
+#[test]
+fn a_packing_changes_no_output_and_can_be_undone() {
+    let mut changed = [0; 3];
+    for plain in (0..100).map(random_model).chain((0..60).map(random_rbm_model)) {
+        let (images, file) = (noise(40, plain.model().input(), 0), plain.bytes().to_vec());
+        let outputs =
+            |rtn: &Rtn| rtn.map(images.bytes.view(), |output| output.bytes().to_vec()).unwrap();
+        let (expected, checksum) = (outputs(&plain), plain.model().header().test_checksum);
+        for rtn in packings(plain) {
+            assert!(outputs(&rtn) == expected && rtn.model().header().test_checksum == checksum);
+            assert!(repacked(&rtn, |_| Packing::Quads).unwrap().bytes() == file);
+            rtn.model().layers().for_each(|layer| changed[layer.packing as usize] += 1);
+        }
+    }
+    assert!(changed.iter().all(|&layers| layers > 40), "{changed:?}");
+}
+
+#[test]
+fn a_packing_that_is_unknown_or_that_a_layer_does_not_take_is_refused() {
+    let model = || Builder::new(Shape::new(4, 4, 1), 0);
+    let set = |rtn: Rtn, packing: u8| {
+        let first_layer =
+            rtn.bytes().len() - rtn.model().layers().map(|layer| layer.flash_bytes).sum::<usize>();
+        Model::open(&resealed(&rtn, |file| file[first_layer + 2] = packing)).err()
+    };
+    assert_eq!(
+        set(model().dense(2).build(), 3),
+        Some(Error::UnknownLayer { index: 0, kind: 0x3_0001 })
+    );
+    assert_eq!(set(model().normalize([2, 2], 1).build(), 1), Some(Error::BadLayer { index: 0 }));
+    // A byte of 0 would be a weight of -128, which the other packings may be unable to hold.
+    let bytes = repacked(&model().dense(2).build(), |_| Packing::Bytes).unwrap();
+    let damaged = resealed(&bytes, |file| *file.last_mut().unwrap() = 0);
+    assert_eq!(Model::open(&damaged).err(), Some(Error::BadLayer { index: 0 }));
+    let too_large =
+        resealed(&model().dense(2).build(), |file| *file.last_chunk_mut().unwrap() = [0x80, 0x7F]);
+    assert_eq!(Model::open(&too_large).err(), Some(Error::BadLayer { index: 0 }));
+}
+
+#[test]
+fn neon_matches_the_reference_on_an_emulated_64_bit_arm() {
+    let models = (0..60).map(random_model).chain((0..30).map(random_factor_model));
+    let models = Vec::from_iter(
+        models.chain((0..12).map(random_rbm_model)).chain(edge_models()).flat_map(packings),
+    );
+    let images = |rtn: &Rtn| hard_images(rtn.model().input()).bytes;
+    let input = Vec::from_iter(
+        models.iter().map(|rtn| [rtn.bytes(), images(rtn).as_slice().unwrap()].concat()),
+    );
+    let folder = Folder::new();
+    let loader =
+        format!("loader,addr=0x41000000,file={}", folder.write("input", input.concat()).display());
+    let mut cargo = std::process::Command::new("cargo");
+    cargo.args([
+        "run",
+        "--release",
+        "--locked",
+        "--target-dir",
+        "../../target/neon",
+        "--",
+        "-device",
+        &loader,
+    ]);
+    let output =
+        cargo.env_remove("RUSTFLAGS").current_dir(repository("tests/neon")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let (printed, mut wider) = (String::from_utf8(output.stdout).unwrap(), 0);
+    let mut numbers = printed.lines().map(|line| u32::from_str_radix(line, 16).unwrap());
+    for rtn in &models {
+        for pixels in images(rtn).rows() {
+            let expected = reference::run(rtn.bytes(), pixels.to_slice().unwrap()).concat();
+            assert_eq!(numbers.next(), Some(crc32fast::hash(&expected)));
+        }
+        wider += usize::from(numbers.next().unwrap() as usize > rtn.model().scratch_bytes());
+    }
+    assert!(wider > models.len() / 2, "the wide tiles were not in use");
 }
 
 #[test]
@@ -205,6 +287,7 @@ fn a_damaged_file_with_a_valid_checksum_is_refused_or_runs() {
         .map(random_model)
         .chain((0..40).map(random_factor_model))
         .chain((0..30).map(random_rbm_model))
+        .flat_map(packings)
     {
         let mut starts = vec![
             rtn.bytes().len() - rtn.model().layers().map(|layer| layer.flash_bytes).sum::<usize>(),
@@ -213,7 +296,7 @@ fn a_damaged_file_with_a_valid_checksum_is_refused_or_runs() {
             .layers()
             .for_each(|layer| starts.push(starts[starts.len() - 1] + layer.flash_bytes));
         *starts.last_mut().unwrap() = 8;
-        for _ in 0..500 {
+        for _ in 0..350 {
             let mut file = resealed(&rtn, |file| {
                 let at = (starts[stream.random_range(0..starts.len())]
                     + 4 * stream.random_range(0..16))

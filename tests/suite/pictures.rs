@@ -252,7 +252,12 @@ fn a_model_that_was_trained_with_padding_pads_in_every_command_and_on_the_chip()
 
     assert_eq!(folder.read("model.rtn")[10..12], [1, 0]);
     let (rtn, mut pixels) = (Rtn::load(&folder.path("model.rtn")).unwrap(), [7; 256]);
-    rtn.model().resize(&wide.bytes.row(0).to_vec(), wide.shape, &mut pixels).unwrap();
+    rtn.model()
+        .resize(
+            &retinula_kernel::Frame::of_channels(&wide.bytes.row(0).to_vec(), wide.shape),
+            &mut pixels,
+        )
+        .unwrap();
     assert_eq!(pixels, bytes(&folder, "padded.npy")[..256]);
 }
 

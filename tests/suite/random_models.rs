@@ -5,10 +5,10 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use retinula::Shape;
 use retinula::data::Images;
-use retinula::export::assemble;
+use retinula::export::{assemble, repacked};
 use retinula::quantize::{Record, pack};
 use retinula::rtn::Rtn;
-use retinula_kernel::format::Quad;
+use retinula_kernel::format::{Packing, Quad};
 use zerocopy::IntoBytes;
 
 use crate::support::{Stream, input, noise, stream};
@@ -23,6 +23,8 @@ pub struct Builder {
     collected: u32,
     /// Whether rows are all 127, all -127, or a mix of the two.
     pub extreme: bool,
+    /// Whether the weights have only 4 bits.
+    pub coarse: bool,
 }
 
 impl Builder {
@@ -35,6 +37,7 @@ impl Builder {
             classes: vec![],
             collected: 0,
             extreme: seed % 4 == 3,
+            coarse: seed % 5 == 2,
         }
     }
 
@@ -118,12 +121,12 @@ impl Builder {
                 .concat(),
             );
         }
-        self.records.push(Record { kind: 9, body });
+        self.records.push(Record::new(9, body));
         Self { shape: Shape::new(1, 1, units as u32), ..self }
     }
 
     pub fn average(mut self, window @ [height, width, stride]: [u32; 3]) -> Self {
-        self.records.push(Record { kind: 3, body: window.as_bytes().to_vec() });
+        self.records.push(Record::new(3, window.as_bytes().to_vec()));
         let [rows, columns] = [self.shape.height - height, self.shape.width - width]
             .map(|room| room.div_ceil(stride) + 1);
         Self { shape: Shape::new(rows, columns, self.shape.channels), ..self }
@@ -131,8 +134,7 @@ impl Builder {
 
     pub fn normalize(mut self, [height, width]: [u32; 2], floor: u32) -> Self {
         let gain = if self.extreme { 1 << 19 } else { self.stream.random_range(1000..20_000) };
-        self.records
-            .push(Record { kind: 5, body: [height, width, 1, floor, gain].as_bytes().to_vec() });
+        self.records.push(Record::new(5, [height, width, 1, floor, gain].as_bytes().to_vec()));
         self
     }
 
@@ -189,13 +191,13 @@ impl Builder {
             synthesis.as_bytes(),
         ]
         .concat();
-        self.records.push(Record { kind: 6, body });
+        self.records.push(Record::new(6, body));
         let (rows, columns) = (self.shape.height - height + 1, self.shape.width - width + 1);
         Self { shape: Shape::new(rows / pool[0], columns / pool[1], filters * signs), ..self }
     }
 
     pub fn signed(mut self) -> Self {
-        self.records.push(Record { kind: 7, body: vec![] });
+        self.records.push(Record::new(7, vec![]));
         Self { shape: Shape { channels: self.shape.channels / 2, ..self.shape }, ..self }
     }
 
@@ -207,7 +209,7 @@ impl Builder {
             self.collected * u32::from(is_last),
             grids.len() as u32,
         ];
-        self.records.push(Record { kind: 8, body: [words.as_bytes(), grids.as_bytes()].concat() });
+        self.records.push(Record::new(8, [words.as_bytes(), grids.as_bytes()].concat()));
         Self { shape: if is_last { Shape::new(1, 1, self.collected) } else { self.shape }, ..self }
     }
 
@@ -216,7 +218,16 @@ impl Builder {
         Self { classes: (0..classes).map(|class| format!("class {class}")).collect(), ..self }
     }
 
+    /// A linear head with these classes.
+    pub fn named(self, names: &[&str]) -> Self {
+        Self {
+            classes: names.iter().map(|&name| name.into()).collect(),
+            ..self.linear(names.len() as u32)
+        }
+    }
+
     pub fn anomaly(mut self, prototypes: u32) -> Self {
+        self.coarse = false;
         let most = if self.extreme { i32::MAX as u32 } else { 200_000 };
         let mut words = vec![prototypes, self.up_to(most), self.up_to(most).wrapping_neg()];
         words.extend(
@@ -226,7 +237,7 @@ impl Builder {
         let depth = self.shape.values();
         words.extend((0..prototypes).map(|_| self.up_to(20_000 * depth.isqrt() as u32)));
         let body = [words.as_bytes(), self.weights(prototypes, depth).as_bytes()].concat();
-        self.records.push(Record { kind: 10, body });
+        self.records.push(Record::new(10, body));
         Self { classes: vec!["normal".into(), "anomaly".into()], ..self }
     }
 
@@ -264,12 +275,16 @@ impl Builder {
             (true, 2 | 3) => -127,
             (true, _) => *[-127, 127].choose(stream).unwrap(),
         };
-        pack(&Vec::from_iter((0..rows).map(|row| (0..depth).map(|_| weight(row)).collect())))
+        let quads =
+            pack(&Vec::from_iter((0..rows).map(|row| (0..depth).map(|_| weight(row)).collect())));
+        // Padding stays zero, and a weight of -128 may come about.
+        let mask = if self.coarse { 0xF0F0u16 as i16 } else { -1 };
+        quads.into_iter().map(|Quad(halves)| Quad(halves.map(|half| half & mask))).collect()
     }
 
     fn push(
         &mut self,
-        kind: u32,
+        kind: u16,
         words: &[u32],
         [rows, signs]: [u32; 2],
         table: &[u8],
@@ -277,7 +292,7 @@ impl Builder {
     ) {
         let (weights, rescales) = (self.weights(rows, depth), self.rescales(rows * signs, depth));
         let body = [words.as_bytes(), rescales.as_bytes(), table, weights.as_bytes()].concat();
-        self.records.push(Record { kind, body });
+        self.records.push(Record::new(kind, body));
     }
 
     fn rescales(&mut self, count: u32, depth: usize) -> Vec<[i32; 2]> {
@@ -373,7 +388,15 @@ pub fn random_rbm_model(seed: u64) -> Rtn {
     model.any_head()
 }
 
-/// Black, white, a checkerboard, a ramp, one white pixel, and noise.
+/// The model in each packing that changes it.
+pub fn packings(rtn: Rtn) -> impl Iterator<Item = Rtn> {
+    let others =
+        [Packing::Nibbles, Packing::Bytes].map(|packing| repacked(&rtn, |_| packing).unwrap());
+    let others = Vec::from_iter(others.into_iter().filter(|other| other.bytes() != rtn.bytes()));
+    others.into_iter().chain([rtn])
+}
+
+/// Black, white, a checkerboard, a ramp, one white pixel, noise, and noise that is mostly black.
 pub fn hard_images(shape: Shape) -> Images {
     let noise = noise(3, shape, 0).bytes;
     let pixel = |(image, index): (usize, usize)| match image {
@@ -386,6 +409,7 @@ pub fn hard_images(shape: Shape) -> Images {
         }
         3 => index as u8,
         4 => 255 * u8::from(index == shape.values() / 2),
+        7 => noise[[2, index]] * u8::from(noise[[0, index]] < 40),
         _ => noise[[image - 5, index]],
     };
     Images { shape, bytes: Array2::from_shape_fn((8, shape.values()), pixel) }
@@ -408,5 +432,28 @@ pub fn edge_models() -> impl Iterator<Item = Rtn> {
     });
     let detector =
         Builder::new(Shape::new(4, 9, 1), 0).conv(50, 1, [2, 2, 1], [1, 1], 0).anomaly(7).build();
-    convolutions.chain(factors).chain([deep, detector])
+    let dense = [1, 2, 5, 16, 17, 47, 64, 80, 97, 130, 256, 258, 300, 515].map(|depth| {
+        let model = Builder::new(Shape::new(1, depth, 1), depth.into());
+        model.dense(15 + depth % 13).dense(17).build()
+    });
+    let strips = [(9, 1, 1), (16, 1, 2), (26, 2, 1)].map(|(filters, signs, stride)| {
+        let model = Builder::new(Shape::new(13, 14, 5), filters.into());
+        model.conv(filters, signs, [3, 4, stride], [3, 2], 0).average([2, 2, 1]).build()
+    });
+    let sums = [257, 258].map(|width| {
+        let model = Builder::new(Shape::new(2, width, 5), 0).collect(&[[1, 1]], false);
+        let model = model.collect(&[[2, 1]], false).collect(&[[1, 1]], false);
+        model
+            .conv(7, 1, [1, 1, 1], [1, 1], 0)
+            .average([2, width, 1])
+            .collect(&[[1, 1]], true)
+            .build()
+    });
+    let coarse = Builder::new(Shape::new(1, 303, 1), 2).conv(7, 2, [1, 301, 1], [1, 3], 9).build();
+    convolutions
+        .chain(factors)
+        .chain(dense)
+        .chain(strips)
+        .chain(sums)
+        .chain([deep, detector, coarse])
 }

@@ -1,6 +1,7 @@
 //! A plain reading of `docs/format.md`, in 64-bit integers. It shares no code with the kernel.
 
-struct Cursor<'a>(&'a [u8]);
+/// Bytes, and the packing of any weights in them.
+struct Cursor<'a>(&'a [u8], usize);
 
 impl<'a> Cursor<'a> {
     fn bytes(&mut self, count: usize) -> &'a [u8] {
@@ -16,10 +17,37 @@ impl<'a> Cursor<'a> {
     }
 
     fn weights(&mut self, rows: usize, depth: usize) -> Vec<Vec<i64>> {
+        let (pairs, columns) = (rows.div_ceil(2), depth.next_multiple_of(2));
+        if self.1 == 2 {
+            let (blocks, mut weights) = (depth.div_ceil(16), Vec::new());
+            while weights.len() < rows {
+                let group = if 2 * pairs - weights.len() >= 8 { 8 } else { 2 };
+                let bytes = self.bytes(16 * blocks * group);
+                let weight = |row, input| {
+                    i64::from(bytes[(input / 16 * group + row) * 16 + input % 16]) - 128
+                };
+                weights.extend(
+                    (0..group)
+                        .map(|row| Vec::from_iter((0..depth).map(|input| weight(row, input)))),
+                );
+            }
+            return weights[..rows].to_vec();
+        }
+        let bytes = match self.1 {
+            0 => self.bytes(2 * pairs * columns).to_vec(),
+            _ => {
+                let words = self.bytes((pairs * columns).next_multiple_of(4)).chunks(4);
+                let halves = |word: &[u8], shift| {
+                    Vec::from_iter(word.iter().map(|byte| byte << shift & 0xF0u8))
+                };
+                words.flat_map(|word| [halves(word, 0), halves(word, 4)].concat()).collect()
+            }
+        };
         let mut weights = Vec::new();
-        for _ in 0..rows.div_ceil(2) {
-            let halves = self.bytes(2 * depth.next_multiple_of(2)).chunks(2).take(depth);
-            let (a, b) = halves
+        for pair in bytes.chunks(2 * columns).take(pairs) {
+            let (a, b) = pair
+                .chunks(2)
+                .take(depth)
                 .map(|half| {
                     (i64::from(i16::from_le_bytes([half[0], half[1]])), i64::from(half[0] as i8))
                 })
@@ -350,7 +378,7 @@ fn basis(rest: &mut Cursor) -> Vec<(Vec<i64>, [i64; 2])> {
 
 /// The distance of features from the first class of a saved state.
 pub fn class_distance(file: &[u8], state: &[u8], features: &[u8]) -> i64 {
-    let (mut file, mut state) = (Cursor(&file[40..]), Cursor(&state[24..]));
+    let (mut file, mut state) = (Cursor(&file[40..], 0), Cursor(&state[24..], 0));
     let [names, pattern, _test] = file.words();
     file.bytes(names.next_multiple_of(4) + pattern.next_multiple_of(4));
     let [x, mean] = [features, state.bytes(features.len())]
@@ -368,7 +396,7 @@ pub fn class_distance(file: &[u8], state: &[u8], features: &[u8]) -> i64 {
 
 /// Every layer's output for one image.
 pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
-    let mut rest = Cursor(file);
+    let mut rest = Cursor(file, 0);
     assert_eq!(rest.bytes(4), b"RTNL");
     let [
         checksum,
@@ -395,7 +423,7 @@ pub fn run(file: &[u8], pixels: &[u8]) -> Vec<Vec<u8>> {
     let (mut outputs, mut collected) = (Vec::new(), Vec::new());
     while !rest.0.is_empty() {
         let [kind, body_bytes, _, _, _] = rest.words();
-        let mut body = Cursor(rest.bytes(body_bytes));
+        let (mut body, kind) = (Cursor(rest.bytes(body_bytes), kind >> 16), kind & 0xFFFF);
         if kind == 8 {
             let (bytes, is_last) = collect(&mut body, &map);
             collected.extend(&bytes);

@@ -1,17 +1,19 @@
 //! Reading in parts through a temporary file, against loading whole.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use image::{ImageBuffer, Luma, RgbImage};
 use ndarray::ArrayD;
 use rand::RngExt;
-use retinula::data::{self, Options, Sizing, Source, Target, ValueRange, Values};
+use retinula::data::{self, Images, Input, Options, Sizing, Source, Target, ValueRange, Values};
 use retinula::export::export;
 use retinula::recipe::{Recipe, Size};
 use retinula::{Shape, train};
 
 use crate::arrays::{gzip, idx, zip};
 use crate::pictures::png;
+use crate::random_models::Builder;
 use crate::support::{Folder, SMALL, assert_mentions, figures, noise, npy_bytes, stream, trained};
 
 fn random_bytes(count: usize, seed: u64) -> Vec<u8> {
@@ -38,7 +40,58 @@ fn assert_streams_as_it_loads(folder: &Folder, name: &str, options: &Options) {
         assert!(source.fetch(&batch).unwrap() == images.select(&batch), "{case}");
         assert_eq!(source.checksum().unwrap(), crc32fast::hash(images.bytes.as_slice().unwrap()));
         assert_eq!(is_on_disk(&*source), images.bytes.len() > 4 * part_bytes, "{case}");
+        assert!(
+            inputs(&path, options, input, part_bytes).unwrap() == images.bytes.as_slice().unwrap(),
+            "{case}"
+        );
     }
+}
+
+/// All that a model would be run on.
+fn inputs(
+    path: &Path,
+    options: &Options,
+    input: Input,
+    part_bytes: usize,
+) -> retinula::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    data::each_input(path, options, (input, None), part_bytes, |part| {
+        bytes.truncate(part.first * input.shape.values());
+        bytes.extend(part.images.bytes);
+        Ok(())
+    })?;
+    Ok(bytes)
+}
+
+#[test]
+fn a_models_inputs_get_the_range_and_the_errors_of_the_whole_data_and_not_of_its_start() {
+    let (folder, shape) = (Folder::new(), Shape::new(4, 5, 1));
+    let (unit, options) =
+        (Input { shape, range: ValueRange::UNIT, pad: false }, Options::default());
+    // A first image of zeros and ones passes for booleans.
+    let bytes = [vec![1; 20], random_bytes(200, 0)].concat();
+    let path = folder.write("late.npy", npy_bytes("|u1", false, &[11, 4, 5], &bytes));
+    assert_eq!(inputs(&path, &options, unit, 1).unwrap(), bytes);
+
+    let floats = (0..220).map(|at| if at < 100 { 0.5f32 } else { 200.0 });
+    let floats = Vec::from_iter(floats.flat_map(f32::to_le_bytes));
+    let path = folder.write("floats.npy", npy_bytes("<f4", false, &[11, 4, 5], &floats));
+    assert_mentions(&inputs(&path, &options, unit, 1).unwrap_err().to_string(), &["--range"]);
+}
+
+#[test]
+fn features_of_many_parts_are_those_of_the_images_and_a_late_error_leaves_no_file() {
+    let (folder, shape) = (Folder::new(), Shape::new(40, 40, 1));
+    let (rtn, images) = (Builder::new(shape, 0).dense(9).build(), noise(3000, shape, 0));
+    let expected = rtn.features(&images).unwrap().bytes.mapv(|byte| f64::from(Images::float(byte)));
+    folder.write("model.rtn", rtn.bytes());
+    folder.save("images.npy", images);
+    assert_eq!(folder.json("features model.rtn images.npy -o found.npy")["images"], 3000);
+    assert!(folder.load("found.npy").values.to_doubles().iter().eq(&expected));
+
+    folder.write("cut.npy", &folder.read("images.npy")[..4_700_000]);
+    folder.fails("features model.rtn cut.npy -o none.npy", &["cut.npy"]);
+    assert!(!folder.path("none.npy").exists());
 }
 
 #[test]

@@ -1,31 +1,46 @@
-use std::path::PathBuf;
+//! The commands that write what goes onto a chip.
 
-use retinula::data::Split;
-use retinula::export::{export, export_generative, with_learning};
+use std::path::{Path, PathBuf};
+
+use retinula::budget::{Budget, Job, Report};
+use retinula::c::{self, Library};
+use retinula::data::{self, Images, Input, Labels, Split};
+use retinula::export::{self, repacked, with_learning};
+use retinula::infer::is_integer_model;
 use retinula::inspect::Summary;
 use retinula::model::Model;
-use retinula::{Error, Result, files};
+use retinula::quantize::Bits;
+use retinula::rtn::Rtn;
+use retinula::{Core, Error, Result, files};
+use retinula_kernel::format::Packing;
+use serde_json::json;
 
 use super::Global;
 use super::options::{self, Reading};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trained model (.safetensors)
+    /// A trained model (.safetensors), or an integer one to pack for another core or to write for C
     model: PathBuf,
     /// The integer model to write
-    #[arg(short, long, value_name = "FILE.rtn")]
-    output: PathBuf,
-    /// The core to pack the weights for. These four share one packing, so the file is the same
-    #[arg(long, value_name = "CORE", value_parser = ["cortex-m0", "cortex-m4", "cortex-m55", "riscv32"])]
-    target: Option<String>,
-    /// Fail if the file is larger than this, such as 64K
+    #[arg(short, long, value_name = "FILE.rtn", required_unless_present = "c_header")]
+    output: Option<PathBuf>,
+    /// Write the model as a C array, with its buffer sizes. The file's name gives theirs
+    #[arg(long, value_name = "FILE.h")]
+    c_header: Option<PathBuf>,
+    /// The core to pack the weights for. Any other gives the same bytes, perhaps more slowly
+    #[arg(long, value_name = "CORE")]
+    target: Option<Core>,
+    /// Shrink the model until its file is no larger than this, such as 64K
     #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
     flash: Option<u64>,
-    /// Fail if the scratch buffer is larger than this, such as 16K
+    /// Shrink the model until its scratch buffer is no larger than this, such as 16K
     #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
     ram: Option<u64>,
-    /// Choose the activations' ranges on these images [default: those from training]
+    /// The bits of all weights [default: 8, or 4 where that is the best way to fit --flash]
+    #[arg(long)]
+    bits: Option<Bits>,
+    /// Choose the activations' ranges on these images, and refit and measure a smaller model on them
     #[arg(long, value_name = "DATA")]
     calibrate: Option<PathBuf>,
     /// Also compute the free energy and the reconstruction of the rbm layers at the bottom
@@ -38,32 +53,129 @@ pub struct Args {
     reading: Reading,
 }
 
+#[derive(serde::Serialize)]
+struct Printed<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    fitting: Option<Report>,
+}
+
 impl Args {
     pub fn run(self, global: &Global) -> Result<()> {
-        files::check_output(
-            &self.output,
-            self.calibrate.iter().chain(&self.learning).chain([&self.model]).map(PathBuf::as_path),
-        )?;
-        let mut network = Model::load(&self.model)?.network()?;
-        if let Some(data) = &self.calibrate {
-            network.calibrate(&self.reading.images(data, Split::Train, network.input)?);
+        let outputs = || self.output.iter().chain(&self.c_header).map(PathBuf::as_path);
+        files::check_distinct(outputs())?;
+        for output in outputs() {
+            let inputs = self.calibrate.iter().chain(&self.learning).chain([&self.model]);
+            files::check_output(output, inputs.map(PathBuf::as_path).chain(self.reading.labels()))?;
         }
-        let mut rtn = if self.generative { export_generative(&network) } else { export(&network) }?;
-        if let Some(data) = &self.learning {
-            let images = self.reading.images(data, Split::Train, network.input)?;
-            rtn = with_learning(&rtn, &images, global.seed)?;
+        let name = self.c_header.as_deref().map(c::identifier).transpose()?;
+        let budget = Budget { flash: self.flash, ram: self.ram, bits: self.bits };
+        let (rtn, fitting) = match is_integer_model(&self.model)? {
+            true => (self.repack(budget, global.seed)?, None),
+            false => self.quantize(budget, global.seed)?,
+        };
+
+        self.output.iter().try_for_each(|path| rtn.save(path))?;
+        if let Some((path, name)) = self.c_header.as_ref().zip(name) {
+            files::write(path, c::array(&rtn, &name).as_bytes())?;
         }
         let summary = Summary::of(&rtn);
-        for (memory, found, limit) in
-            [("flash", summary.flash_bytes, self.flash), ("RAM", summary.ram_bytes, self.ram)]
-        {
-            Error::check_limit(
-                format!("bytes of {memory} that the model needs"),
-                found as u64,
-                limit.unwrap_or(u64::MAX),
-            )?;
+        let cost = fitting.as_ref().map(|report| format!("{report}\n")).unwrap_or_default();
+        global.print(cost + &summary.cost(), Printed { summary: &summary, fitting })
+    }
+
+    fn quantize(&self, budget: Budget, seed: u64) -> Result<(Rtn, Option<Report>)> {
+        let model = Model::load(&self.model)?;
+        let mut network = model.network()?;
+        let examples = self.calibrate.as_deref().map(|data| self.examples(data, network.input));
+        let (images, labels) = examples.transpose()?.unzip();
+        images.iter().for_each(|images| network.calibrate(images));
+        let learning = self.learning_images(network.input)?;
+        let job = Job {
+            network: &network,
+            budget,
+            options: export::Options {
+                target: self.target,
+                generative: self.generative,
+                coarse: vec![],
+            },
+            images: images.as_ref(),
+            labels: labels.as_ref().and_then(Option::as_ref),
+            learning: learning.as_ref(),
+            false_alarms: model.head.and_then(|head| head.false_alarms),
+            seed,
+        };
+        job.run()
+    }
+
+    /// An integer model has lost what it would take to shrink it.
+    fn repack(&self, budget: Budget, seed: u64) -> Result<Rtn> {
+        if self.bits.is_some() || self.calibrate.is_some() || self.generative {
+            let problem =
+                "--bits, --calibrate and --generative need the float model (.safetensors)";
+            return Err(Error::Setting(problem.into()));
         }
-        rtn.save(&self.output)?;
-        global.print(summary.cost(), &summary)
+        let mut rtn = Rtn::load(&self.model)?;
+        if let Some(core) = self.target {
+            rtn = repacked(&rtn, |old| if old == Packing::Nibbles { old } else { core.packing() })?;
+        }
+        if let Some(images) = self.learning_images(rtn.input())? {
+            rtn = with_learning(&rtn, &images, seed)?;
+        }
+        let advice =
+            |error| Error::Setting(format!("{error}; only a float model can be made to fit"));
+        budget.check(&rtn).map_err(advice).map(|()| rtn)
+    }
+
+    fn examples(&self, data: &Path, input: Input) -> Result<(Images, Option<Labels>)> {
+        let mut dataset = data::load(data, &self.reading.options(Split::Train, input.into()))?;
+        let labels = dataset.labels.take();
+        Ok((dataset.into_images(input, self.reading.range)?, labels))
+    }
+
+    fn learning_images(&self, input: Input) -> Result<Option<Images>> {
+        self.learning
+            .as_ref()
+            .map(|data| self.reading.images(data, Split::Train, input))
+            .transpose()
+    }
+}
+
+#[derive(clap::Args)]
+pub struct LibraryArgs {
+    /// The core to build for
+    #[arg(long, value_name = "CORE")]
+    target: Core,
+    /// The folder for libretinula.a and retinula.h
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Leave out the kinds of layer that these integer models lack [default: have all]
+    #[arg(long = "for", value_name = "FILE.rtn", num_args = 1..)]
+    models: Vec<PathBuf>,
+    /// For firmware that is compiled with -mfloat-abi=soft or softfp, on Cortex-M4 or M55
+    #[arg(long)]
+    soft_float: bool,
+}
+
+impl LibraryArgs {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let models = self.models.iter().map(|path| Rtn::load(path)).collect::<Result<Vec<_>>>()?;
+        let features = models.iter().flat_map(Rtn::kernel_features).collect();
+        let library = Library {
+            core: self.target,
+            soft_float: self.soft_float,
+            features,
+            forbids_panic: false,
+        };
+        let [archive, header] = ["libretinula.a", "retinula.h"].map(|name| self.output.join(name));
+        for path in [&archive, &header] {
+            files::check_output(path, self.models.iter().map(PathBuf::as_path))?;
+        }
+        files::write(&archive, &library.build()?)?;
+        files::write(&header, Library::header().as_bytes())?;
+        global.print(
+            format!("wrote {} and {}", archive.display(), header.display()),
+            json!({"library": archive.to_string_lossy(), "header": header.to_string_lossy()}),
+        )
     }
 }

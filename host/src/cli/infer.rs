@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use retinula::data::{self, Images, Input, Split, Values, npy};
+use ndarray::Array1;
+use retinula::data::{self, Images, Input, Part, Split, Values, npy};
 use retinula::infer::AnyModel;
 use retinula::model::Model;
+use retinula::progress::Bar;
 use retinula::{Error, Result, files, picture, progress};
 use serde_json::json;
-use zerocopy::IntoBytes;
 
 use super::Global;
 use super::options::{Data, Reading};
@@ -30,28 +31,43 @@ pub struct Features {
     data: Data,
 }
 
+/// One number an image.
+type Measure = fn(&AnyModel, &Images) -> Result<Array1<f32>>;
+
 impl Features {
     pub fn run(self, global: &Global) -> Result<()> {
         let outputs = [&self.output].into_iter().chain(&self.errors).chain(&self.energies);
         files::check_distinct(outputs.map(PathBuf::as_path))?;
         self.data.check_output(&self.output, &[&self.model])?;
         let model = AnyModel::load(&self.model)?;
-        let images = self.data.images(Split::Test, model.input())?;
-        if let Some(path) = &self.errors {
-            self.data.check_output(path, &[&self.model])?;
-            npy::save(path, &Values::Floats(model.reconstruction_errors(&images)?.into_dyn()))?;
+        let mut extras: Vec<(&PathBuf, Measure, Vec<f32>)> = Vec::new();
+        for (path, measure) in [
+            (&self.errors, AnyModel::reconstruction_errors as Measure),
+            (&self.energies, AnyModel::free_energies),
+        ] {
+            path.iter().try_for_each(|path| self.data.check_output(path, &[&self.model]))?;
+            extras.extend(path.as_ref().map(|path| (path, measure, Vec::new())));
         }
-        if let Some(path) = &self.energies {
-            self.data.check_output(path, &[&self.model])?;
-            npy::save(path, &Values::Floats(model.free_energies(&images)?.into_dyn()))?;
-        }
-        let (count, features) = (images.len(), model.feature_count());
-        files::write_with(&self.output, |file| {
-            npy::write_header(file, "<f4", &[count, features]).map_err(Error::io(&self.output))?;
-            model.features(&images, |rows| {
-                file.write_all(rows.as_bytes()).map_err(Error::io(&self.output))
+
+        let measurer = if extras.is_empty() { None } else { model.measurer()? };
+        let (features, mut bar) = (model.feature_count(), None);
+        let count = npy::write_rows(&self.output, features, |rows| {
+            self.data.each_input(Split::Test, model.input(), |Part { first, expected, images }| {
+                if first == 0 {
+                    rows.restart()?;
+                }
+                for (_, measure, values) in &mut extras {
+                    values.truncate(first);
+                    values.extend(measure(measurer.as_ref().unwrap_or(&model), &images)?);
+                }
+                let bar = bar.get_or_insert_with(|| Bar::new("computing features", expected));
+                model.features(&images, bar, |values| rows.push(values))
             })
         })?;
+        drop(bar);
+        for (path, _, values) in extras {
+            npy::save(path, &Values::Floats(Array1::from(values).into_dyn()))?;
+        }
         global.print(
             format!("wrote {features} features of {count} images"),
             json!({"images": count, "features": features}),

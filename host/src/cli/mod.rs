@@ -66,7 +66,9 @@ enum Command {
     )]
     Fit(fit::Args),
     /// Write the integer model that runs on a chip
-    #[command(after_help = "Example: retinula export model.safetensors -o model.rtn")]
+    #[command(
+        after_help = "Example: retinula export model.safetensors --flash 64K --ram 16K --calibrate frames/ -o model.rtn"
+    )]
     Export(export::Args),
     /// Measure a model's accuracy, or its AUC for anomalies
     #[command(after_help = "Example: retinula eval model.rtn fashion-mnist")]
@@ -95,6 +97,11 @@ enum Command {
     /// Write a flash image: the firmware that `verify` talks to, with a model
     #[command(after_help = "Example: retinula firmware model.rtn --board microbit -o microbit.hex")]
     Firmware(verify::FirmwareArgs),
+    /// Build the kernel as a static library for C, with its header
+    #[command(
+        after_help = "Example: retinula library --target cortex-m4 --for model.rtn -o retinula/"
+    )]
+    Library(export::LibraryArgs),
     /// Download or convert data
     #[command(subcommand)]
     Data(data::Command),
@@ -137,6 +144,7 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Sample(args) => args.run(global),
         Command::Score(args) => args.run(global),
         Command::Firmware(args) => args.run(global),
+        Command::Library(args) => args.run(global),
         Command::Data(command) => command.run(global),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use retinula::data::{
-    self, ChannelOrder, Dataset, Images, Input, Labels, Sizing, Split, Target, ValueRange,
+    self, ChannelOrder, Dataset, Images, Input, Labels, Part, Sizing, Split, Target, ValueRange,
 };
 use retinula::recipe::Size;
 use retinula::verify::{BOARDS, Board};
@@ -73,6 +73,10 @@ impl Resizing {
 }
 
 impl Reading {
+    pub fn labels(&self) -> Option<&Path> {
+        self.labels.as_deref()
+    }
+
     pub fn options(&self, default_split: Split, sizing: Sizing) -> data::Options {
         let &Self { split, coarse, limit, tile, shape, channels, skip_damaged, .. } = self;
         let labels = self.labels.clone();
@@ -118,6 +122,24 @@ impl Data {
 
     pub fn images(&self, default_split: Split, input: Input) -> Result<Images> {
         self.reading.images(&self.data, default_split, input)
+    }
+
+    /// As [`Self::images`], a part at a time.
+    pub fn each_input(
+        &self,
+        default_split: Split,
+        input: Input,
+        visit: impl FnMut(Part) -> Result<()>,
+    ) -> Result<()> {
+        // Parts of this size are still in a cache when the model comes to them.
+        let options = self.reading.options(default_split, input.into());
+        data::each_input(
+            &self.data,
+            &options,
+            (input, self.reading.range),
+            data::PART_BYTES / 4,
+            visit,
+        )
     }
 
     pub fn labelled_images(&self, default_split: Split, input: Input) -> Result<(Images, Labels)> {

@@ -251,10 +251,13 @@ impl<R: Read> Decoder<'_, R> {
                 chunk.iter_mut().for_each(|bytes| bytes.reverse());
             }
             if values.capacity() - values.len() < chunk.len() {
-                let more = values.len().max(chunk.len()).min(count - values.len());
+                let more = values.len().max(1 << 22).min(count - values.len());
                 values.try_reserve_exact(more).map_err(|error| Error::data(self.path, error))?;
             }
-            values.extend(chunk.iter().map(|&bytes| from_le_bytes(bytes)));
+            crate::math::simd::vectorize(
+                #[inline(always)]
+                || values.extend(chunk.iter().map(|&bytes| from_le_bytes(bytes))),
+            );
         }
         let shape = IxDyn(&self.shape).set_f(self.layout.is_fortran);
         Ok(ArrayD::from_shape_vec(shape, values).expect("as many values as the shape has"))

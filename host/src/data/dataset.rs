@@ -104,7 +104,7 @@ pub struct Dataset {
     /// Where each image came from, if they are tiles or a selection.
     pub(super) tiles: Vec<Tile>,
     /// The number of images at the source, before any limit.
-    total: usize,
+    pub(super) total: usize,
 }
 
 impl Dataset {

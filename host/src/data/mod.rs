@@ -38,7 +38,7 @@ pub use sizing::{Sizing, Target};
 pub use source::Source;
 pub(crate) use spool::Spooler;
 pub(crate) use stream::HELD_PARTS;
-pub use stream::{PART_BYTES, stream};
+pub use stream::{PART_BYTES, Part, each_input, stream};
 
 use crate::recipe::Size;
 use crate::{Error, Result, progress};

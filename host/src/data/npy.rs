@@ -1,15 +1,16 @@
 //! NumPy's `.npy` arrays and `.npz` archives.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
+use std::sync::mpsc;
 
 use ndarray_npy::npy::header::{self, Header};
 use zerocopy::IntoBytes;
 use zip::ZipArchive;
 
 use super::array::{self, Layout, Values, with_array};
-use super::{Dataset, Labels, Options, Parts, Split};
+use super::{Dataset, Images, Labels, Options, Parts, Split};
 use crate::{Error, Result, files, math};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -121,11 +122,7 @@ pub(super) fn load_archive(path: &Path, options: &Options, parts: &mut Parts) ->
 }
 
 /// Writes the header of a row-major array of a type such as `<f4`. Its bytes are to follow.
-pub fn write_header(
-    file: &mut dyn Write,
-    descriptor: &str,
-    shape: &[usize],
-) -> std::io::Result<()> {
+fn write_header(file: &mut dyn Write, descriptor: &str, shape: &[usize]) -> std::io::Result<()> {
     let type_descriptor = format!("'{descriptor}'").parse().map_err(std::io::Error::other)?;
     let header =
         Header { type_descriptor, layout: header::Layout::Standard, shape: shape.to_vec() };
@@ -146,4 +143,74 @@ pub fn save(path: &Path, values: &Values) -> Result<()> {
             .and_then(|()| file.write_all(bytes))
             .map_err(Error::io(path))
     })
+}
+
+/// Takes the rows of a matrix of floats, which another thread writes.
+pub struct Rows(mpsc::SyncSender<Option<Values>>);
+
+impl Rows {
+    /// Adds some rows. Bytes stand for their [`Images::float`].
+    pub fn push(&self, rows: Values) -> Result<()> {
+        self.send(Some(rows))
+    }
+
+    /// Lets as many new rows take the place of those so far.
+    pub fn restart(&self) -> Result<()> {
+        self.send(None)
+    }
+
+    /// If the writer has stopped, its own error is the one that is reported.
+    fn send(&self, message: Option<Values>) -> Result<()> {
+        self.0.send(message).map_err(|_| Error::Setting(String::new()))
+    }
+}
+
+/// As [`save`], for a matrix whose rows come a few at a time. Gives their number.
+pub fn write_rows(
+    path: &Path,
+    columns: usize,
+    fill: impl FnOnce(&Rows) -> Result<()>,
+) -> Result<usize> {
+    let mut count = 0;
+    files::write_with(path, |file| {
+        let (sender, parts) = mpsc::sync_channel(4);
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| write_floats(file, columns, parts));
+            let filled = fill(&Rows(sender));
+            count = writer.join().expect("no panic in writing").map_err(Error::io(path))?;
+            filled
+        })
+    })?;
+    Ok(count)
+}
+
+/// The header of any matrix takes the same 128 bytes, so it can be written again with the count.
+fn write_floats(
+    file: &mut BufWriter<&File>,
+    columns: usize,
+    parts: mpsc::Receiver<Option<Values>>,
+) -> io::Result<usize> {
+    let (mut values, mut floats) = (0, Vec::new());
+    let start = |file: &mut BufWriter<&File>, rows| {
+        file.rewind().and_then(|()| write_header(file, "<f4", &[rows, columns]))
+    };
+    start(file, 0)?;
+    for part in parts {
+        match &part {
+            None => start(file, 0).map(|()| values = 0)?,
+            Some(Values::Floats(rows)) => file.write_all(math::flat(rows).as_bytes())?,
+            Some(Values::Bytes(rows)) => {
+                math::flat(rows).chunks(1 << 16).try_for_each(|bytes| {
+                    floats.resize(bytes.len(), 0.0);
+                    math::simd::update(&mut floats, bytes, |float, byte| {
+                        *float = Images::float(byte)
+                    });
+                    file.write_all(floats.as_bytes())
+                })?
+            }
+            Some(Values::Doubles(_)) => return Err(io::ErrorKind::InvalidInput.into()),
+        }
+        values += part.map_or(0, |part| with_array!(&part, rows => rows.len()));
+    }
+    start(file, values / columns).map(|()| values / columns)
 }

@@ -37,19 +37,33 @@ impl ValueRange {
     /// The range for values that go into a model that was trained on `self`. Fails, with the reason,
     /// if the two are clearly on different scales.
     pub(super) fn for_inference(self, values: &Values, is_picture: bool) -> Result<Self, String> {
-        let Extent { all, ordinary } = Survey::of(values, is_picture).extent();
-        let is_usual = self.is_usual();
-        let is_bytes = matches!(values, Values::Bytes(_));
-        let range = match is_usual {
-            true if is_bytes && (is_picture || all.high > 1.0) => Self::BYTE,
-            true if is_picture => Self::WORD,
+        let survey = Survey::of(values, is_picture);
+        let range = self.for_surveyed(&survey);
+        self.check(&survey, || range.count_beyond(values)).map(|()| range)
+    }
+
+    /// [`Self::for_inference`] without its checks.
+    pub(super) fn for_surveyed(self, survey: &Survey) -> Self {
+        match self.is_usual() {
+            true if survey.is_bytes && (survey.is_picture || survey.all().high > 1.0) => Self::BYTE,
+            true if survey.is_picture => Self::WORD,
             _ => self,
-        };
-        let slack = range.span() / 4.0;
-        let allowed = Self { low: range.low - slack, high: range.high + slack };
+        }
+    }
+
+    /// Its checks. `beyond` gives the sums of [`Self::count_beyond`] for that range.
+    pub(super) fn check(
+        self,
+        survey: &Survey,
+        beyond: impl FnOnce() -> [usize; 2],
+    ) -> Result<(), String> {
+        let (Extent { all, ordinary }, range) = (survey.extent(), self.for_surveyed(survey));
+        let (is_usual, is_bytes) = (self.is_usual(), survey.is_bytes);
         let is_beyond = || {
-            !allowed.contains(ordinary)
-                && with_array!(values, array => allowed.share_outside(array)) > 0.1
+            !range.with_slack().contains(ordinary) && {
+                let [outside, values] = beyond();
+                10 * outside > values
+            }
         };
         let is_scaled_down = is_usual
             && range != Self::UNIT
@@ -58,7 +72,7 @@ impl ValueRange {
         let is_other_type = is_bytes && !is_usual && !Self::BYTE.contains(self);
         // A few images may well be dark or quiet. Many that all are, are on another scale.
         let is_faint = all.span() > 0.0 && all.span() < range.span() / 100.0;
-        let are_many = with_array!(values, array => array.shape()[0]) >= 100;
+        let are_many = survey.count >= 100;
 
         let advice = "say which values stand for those two with --range LOW,HIGH";
         let problem = format!("the values run from {all}, but the model's ran from {range}");
@@ -72,19 +86,28 @@ impl ValueRange {
         } else if is_faint {
             progress::note(format!("{problem}; if they are on another scale, {advice}"));
         }
-        Ok(range)
+        Ok(())
     }
 
     pub(super) fn contains(self, other: Self) -> bool {
         self.low <= other.low && other.high <= self.high
     }
 
-    fn share_outside<T: Copy + Into<f64> + Sync>(self, array: &ArrayD<T>) -> f64 {
-        let inside = f64::from(self.low)..=f64::from(self.high);
-        let values = || {
-            math::flat(array).par_iter().map(|&value| value.into()).filter(|value| !value.is_nan())
-        };
-        values().filter(|value| !inside.contains(value)).count() as f64 / values().count() as f64
+    fn with_slack(self) -> Self {
+        Self { low: self.low - self.span() / 4.0, high: self.high + self.span() / 4.0 }
+    }
+
+    /// The number of values that lie well outside it, and of all values.
+    pub(super) fn count_beyond(self, values: &Values) -> [usize; 2] {
+        fn count<T: Copy + Into<f64> + Sync>(array: &ArrayD<T>, ends: ValueRange) -> [usize; 2] {
+            let values = || math::flat(array).par_iter().map(|&value| value.into());
+            let is_outside = |value: &f64| *value < ends.low.into() || *value > ends.high.into();
+            [values().filter(is_outside).count(), values().filter(|value| !value.is_nan()).count()]
+        }
+        match values {
+            Values::Bytes(array) if self.contains(Self::BYTE) => [0, array.len()],
+            values => with_array!(values, array => count(array, self.with_slack())),
+        }
     }
 
     /// The values as bytes, in row-major order.

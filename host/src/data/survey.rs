@@ -20,9 +20,9 @@ pub struct Extent {
 /// What has been seen of the values. It does not depend on how they were divided into parts.
 #[derive(Default)]
 pub struct Survey {
-    count: usize,
-    is_bytes: bool,
-    is_picture: bool,
+    pub count: usize,
+    pub is_bytes: bool,
+    pub is_picture: bool,
     is_table: bool,
     all: Option<ValueRange>,
     /// The ends of one image in every `2^halvings`.
@@ -70,12 +70,16 @@ impl Survey {
         }
     }
 
+    pub fn all(&self) -> ValueRange {
+        self.all.expect("at least one image")
+    }
+
     pub fn extent(&self) -> Extent {
         let mut ranked = self.ranked.clone();
         let rank = if ranked.len() < 10 { 0 } else { ranked.len().div_ceil(100) };
         let low = ranked.select_nth_unstable_by(rank, |a, b| a.low.total_cmp(&b.low)).1.low;
         let high = ranked.select_nth_unstable_by(rank, |a, b| b.high.total_cmp(&a.high)).1.high;
-        Extent { all: self.all.expect("at least one image"), ordinary: ValueRange { low, high } }
+        Extent { all: self.all(), ordinary: ValueRange { low, high } }
     }
 
     /// The range to train on. Bytes are kept as they are. Other values get a usual range if they fill

@@ -22,6 +22,15 @@ const LEAST_SHARE: f32 = 0.01;
 const LEAST_IMAGES: usize = 32;
 const MOST_IMAGES: usize = 4 * SAMPLE_ROWS;
 
+/// The length of [`basis`] if every class has its mean.
+pub fn most_basis_bytes(rtn: &Rtn) -> u64 {
+    let features = rtn.feature_shape().values();
+    let classes = if rtn.detects_anomalies() { 0 } else { rtn.model().class_names().count() };
+    let directions = DIRECTIONS * (size_of::<Rescale>() + features.next_multiple_of(2));
+    let means = classes * (features + DIRECTIONS * size_of::<i32>());
+    (size_of::<BasisRecord>() + directions + means.next_multiple_of(4)) as u64
+}
+
 /// A [`BasisRecord`] and what follows it. The images need no labels: a head gives them its own.
 pub fn basis(rtn: &Rtn, images: &Images, seed: u64) -> Result<Vec<u8>> {
     let count = rtn.feature_shape().values();

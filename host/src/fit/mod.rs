@@ -4,6 +4,7 @@ mod anomaly;
 mod basis;
 mod directions;
 mod folds;
+mod imitate;
 mod linear;
 mod softmax;
 mod spread;
@@ -17,8 +18,10 @@ use std::time::Instant;
 use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::anomaly::fit as detector;
 pub use self::anomaly::{FALSE_ALARMS, per_million};
-pub(crate) use self::basis::basis;
+pub(crate) use self::basis::{basis, most_basis_bytes};
+pub(crate) use self::imitate::{class_shares, imitate};
 use self::spread::Pool;
 pub use self::spread::{MAX_PICKS, pick};
 use self::tune::Tuner;
@@ -67,6 +70,9 @@ pub struct Head {
     pub kind: HeadKind,
     /// The names of its outputs.
     pub classes: Vec<String>,
+    /// The rate that an anomaly head was fitted for, unless that was [`FALSE_ALARMS`] by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub false_alarms: Option<f64>,
     /// Its weights, and those of any layers that were fine-tuned with it.
     #[serde(skip)]
     pub tensors: Tensors,
@@ -188,8 +194,9 @@ pub fn fit_normal(model: &mut Model, images: &Images, options: Options) -> Resul
     let rtn = export(&model.network()?)?;
     let detector = anomaly::fit(&rtn, images, options, Key::new(options.seed).named("fit"))?;
     let classes = Detector::classes();
-    model.head = Some(Head { kind: HeadKind::Anomaly, classes, tensors: detector.tensors() });
-    let false_alarms = options.false_alarms.unwrap_or(FALSE_ALARMS);
+    let (kind, false_alarms) = (HeadKind::Anomaly, options.false_alarms);
+    model.head = Some(Head { kind, classes, false_alarms, tensors: detector.tensors() });
+    let false_alarms = false_alarms.unwrap_or(FALSE_ALARMS);
     let chosen = Chosen::Anomaly { false_alarms, prototypes: detector.prototypes.nrows() };
     Ok(Report { chosen, validation_accuracy: None, feature_seconds: None })
 }
@@ -226,7 +233,8 @@ pub fn fit(
         }
         _ => fit_linear(model, images, &labels, options, key)?,
     };
-    model.head = Some(Head { kind: options.head, classes: labels.names, tensors });
+    model.head =
+        Some(Head { kind: options.head, classes: labels.names, false_alarms: None, tensors });
     Ok(report)
 }
 

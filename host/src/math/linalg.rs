@@ -1,6 +1,7 @@
 //! Matrix products and decompositions: faer's, on ndarray's types.
 
 use faer::linalg::matmul::matmul;
+use faer::linalg::solvers::Solve;
 use faer::{Accum, MatMut, MatRef, Par, Side};
 use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis};
@@ -56,6 +57,14 @@ pub fn eigen(matrix: ArrayView2<f32>) -> (Array1<f32>, Array2<f32>) {
     let found = matrix.self_adjoint_eigen(Side::Lower).expect("a finite matrix");
     let values = Array1::from_shape_fn(n, |i| found.S()[n - 1 - i] as f32);
     (values, Array2::from_shape_fn((n, n), |(i, j)| found.U()[(j, n - 1 - i)] as f32))
+}
+
+/// `a⁻¹ · b`, for a positive definite `a`.
+pub fn solve(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+    let doubles =
+        |m: ArrayView2<f32>| faer::Mat::from_fn(m.nrows(), m.ncols(), |i, j| f64::from(m[[i, j]]));
+    let found = doubles(a).partial_piv_lu().solve(doubles(b));
+    Array2::from_shape_fn(b.dim(), |(i, j)| found[(i, j)] as f32)
 }
 
 /// Orthonormal rows that span those of a matrix with no more rows than columns.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
-use super::{Affine, Conv, Curve, Dense, Network, Stage, run};
+use super::{Conv, Curve, Network, Stage, run};
 use crate::data::Images;
 use crate::math::{self, flat, simd};
 
@@ -20,44 +20,45 @@ impl Network {
     /// Sets the ranges to suit `images`, and changes later weights so that the logits stay the same.
     /// Where no change of weights could do that, the ranges stay.
     pub fn calibrate(&mut self, images: &Images) {
+        (0..self.stages.len()).for_each(|index| self.calibrate_stage(index, images));
+    }
+
+    /// [`Self::calibrate`] for one stage.
+    pub(crate) fn calibrate_stage(&mut self, index: usize, images: &Images) {
         let sample = math::spread(images.len(), IMAGES);
-        for index in 0..self.stages.len() {
-            let batch = self.batch();
-            let (below, rest) = self.stages.split_at_mut(index);
-            let [(_, Stage::Conv(conv)), above @ ..] = rest else { continue };
-            // A layer in training has nothing above it that would have to make up for new ranges.
-            let is_free = above
-                .iter()
-                .all(|(_, stage)| matches!(stage, Stage::Average(_) | Stage::Signed(_)));
-            let mut readers = above.iter_mut().map(|(_, stage)| stage);
-            let reader = readers
-                .find(|stage| !matches!(stage, Stage::Average(_)))
-                .and_then(Stage::linear_map);
-            if conv.curve == Curve::Logistic || reader.is_none() && !is_free {
-                continue;
-            }
-            let peaks = sample.par_chunks(batch).map(|part| {
-                image_peaks(conv, run(below.iter().map(|(_, stage)| stage), images.floats(part)))
-            });
-            let peaks: Vec<Array2<f32>> = peaks.collect();
-            let range = |channels: Range<usize>| {
-                let images = peaks.iter().flat_map(|part| part.rows());
-                robust_range(
-                    images.map(|peaks| simd::largest(&flat(&peaks)[channels.clone()])).collect(),
-                )
-            };
-            let shared = range(0..conv.ranges.len());
-            let growth = conv.ranges.iter().enumerate().map(|(channel, old)| {
-                let range = if conv.shares_range { shared } else { range(channel..channel + 1) };
-                range.map_or(1.0, |range| range / old)
-            });
-            let growth: Vec<f32> = growth.collect();
-            conv.ranges.iter_mut().zip(&growth).for_each(|(range, growth)| *range *= growth);
-            if let Some(reader) = reader {
-                reader.undo_division(
-                    &growth.iter().map(|&growth| conv.curve.at(growth)).collect::<Vec<_>>(),
-                );
-            }
+        let batch = self.batch();
+        let (below, rest) = self.stages.split_at_mut(index);
+        let [(_, Stage::Conv(conv)), above @ ..] = rest else { return };
+        // A layer in training has nothing above it that would have to make up for new ranges.
+        let is_free =
+            above.iter().all(|(_, stage)| matches!(stage, Stage::Average(_) | Stage::Signed(_)));
+        let mut readers = above.iter_mut().map(|(_, stage)| stage);
+        let reader =
+            readers.find(|stage| !matches!(stage, Stage::Average(_))).and_then(Stage::linear_map);
+        if conv.curve == Curve::Logistic || reader.is_none() && !is_free {
+            return;
+        }
+        let peaks = sample.par_chunks(batch).map(|part| {
+            image_peaks(conv, run(below.iter().map(|(_, stage)| stage), images.floats(part)))
+        });
+        let peaks: Vec<Array2<f32>> = peaks.collect();
+        let range = |channels: Range<usize>| {
+            let images = peaks.iter().flat_map(|part| part.rows());
+            robust_range(
+                images.map(|peaks| simd::largest(&flat(&peaks)[channels.clone()])).collect(),
+            )
+        };
+        let shared = range(0..conv.ranges.len());
+        let growth = conv.ranges.iter().enumerate().map(|(channel, old)| {
+            let range = if conv.shares_range { shared } else { range(channel..channel + 1) };
+            range.map_or(1.0, |range| range / old)
+        });
+        let growth: Vec<f32> = growth.collect();
+        conv.ranges.iter_mut().zip(&growth).for_each(|(range, growth)| *range *= growth);
+        if let Some(reader) = reader {
+            reader.undo_division(
+                &growth.iter().map(|&growth| conv.curve.at(growth)).collect::<Vec<_>>(),
+            );
         }
     }
 
@@ -68,19 +69,6 @@ impl Network {
             _ => &[],
         });
         ranges.flatten().copied().collect()
-    }
-}
-
-impl Stage {
-    /// The map that the stage's input goes through first, if it can make up for rescaled channels.
-    fn linear_map(&mut self) -> Option<&mut Affine> {
-        match self {
-            Self::Conv(conv) if conv.patches.contrast.is_none() && conv.coding.is_none() => {
-                Some(&mut conv.affine)
-            }
-            Self::Dense(Dense { affine, .. }) | Self::Linear(affine) => Some(affine),
-            _ => None,
-        }
     }
 }
 

@@ -175,12 +175,7 @@ impl Network {
     pub fn batch(&self) -> usize {
         let sizes = self.stages.iter().map(|(_, stage)| stage.output().values());
         let widest = sizes.fold(self.input.shape.values(), usize::max);
-        let weights = self.stages.iter().map(|(_, stage)| match stage {
-            Stage::Conv(Conv { affine, .. }) | Stage::Dense(Dense { affine, .. }) => {
-                affine.weights.len()
-            }
-            _ => 0,
-        });
+        let weights = self.feature_stages().filter_map(Stage::map).map(|map| map.weights.len());
         ((8 * weights.fold(1 << 16, usize::max)) / widest).clamp(1, 128)
     }
 }
@@ -207,6 +202,43 @@ impl Stage {
             Self::Svm(svm) => Shape::new(1, 1, svm.classes() as u32),
             Self::Anomaly(_) => Shape::new(1, 1, 2),
         }
+    }
+
+    /// Its weights, if it has any.
+    pub(crate) fn map(&self) -> Option<&Affine> {
+        match self {
+            Self::Dense(Dense { affine, .. })
+            | Self::Conv(Conv { affine, .. })
+            | Self::Linear(affine) => Some(affine),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn map_mut(&mut self) -> Option<&mut Affine> {
+        match self {
+            Self::Dense(Dense { affine, .. })
+            | Self::Conv(Conv { affine, .. })
+            | Self::Linear(affine) => Some(affine),
+            _ => None,
+        }
+    }
+
+    /// Its weights, if they can have 4 bits.
+    pub(crate) fn coarse_map(&self) -> Option<&Affine> {
+        self.map().filter(|_| !matches!(self, Self::Conv(Conv { coding: Some(_), .. })))
+    }
+
+    /// Whether its input goes through weights first, and nowhere else.
+    pub(crate) fn is_linear(&self) -> bool {
+        match self {
+            Self::Conv(conv) => conv.patches.contrast.is_none() && conv.coding.is_none(),
+            _ => self.map().is_some(),
+        }
+    }
+
+    /// Those weights, which can make up for a change to that input.
+    pub(crate) fn linear_map(&mut self) -> Option<&mut Affine> {
+        self.is_linear().then(|| self.map_mut())?
     }
 
     /// Each row is an image. `collected` has the features that earlier stages have set aside.

@@ -28,9 +28,17 @@ impl Windows {
         })
     }
 
+    /// The input values under each row of a group's window.
+    fn runs(&self, group: Group) -> impl Iterator<Item = Range<usize>> {
+        (group.top..group.top + group.height).map(move |y| {
+            let start = self.input.offset(y as usize, group.left as usize);
+            start..start + group.width as usize * self.input.channels as usize
+        })
+    }
+
     /// The numbers of the input values under a group's window.
     pub(crate) fn values(&self, group: Group) -> Vec<usize> {
-        group.runs(self.input).flatten().collect()
+        self.runs(group).flatten().collect()
     }
 
     /// The runs that lie outside the windows, in a block with a row of this pitch for each of these
@@ -48,7 +56,7 @@ impl Windows {
                 continue;
             }
             for (row, value) in values.clone().enumerate() {
-                if !group.runs(self.input).any(|run| run.contains(&value)) {
+                if !self.runs(group).any(|run| run.contains(&value)) {
                     let start = row * pitch + columns.start - units.start;
                     runs.push(start..start + columns.len());
                 }
@@ -63,7 +71,7 @@ impl Windows {
             for unit in units {
                 let (mut row, mut end) = (weights.row_mut(unit), 0);
                 let row = crate::math::flat_mut(&mut row);
-                for run in group.runs(self.input) {
+                for run in self.runs(group) {
                     row[end..run.start].fill(0.0);
                     end = run.end;
                 }

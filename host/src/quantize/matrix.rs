@@ -3,10 +3,13 @@
 //! Each row of weights gets its own step, which puts its largest weight at 127. The step is coarser
 //! where a sum could otherwise overflow 32 bits.
 
-use ndarray::{ArrayView1, Zip};
+use std::iter::zip;
+
+use ndarray::ArrayView1;
 use retinula_kernel::format::{Quad, Rescale, TABLE_LEN};
 use zerocopy::IntoBytes;
 
+use super::Bits;
 use crate::network::{Affine, Curve};
 
 /// The logistic function's table covers -8 to 8, beyond which it rounds to 0 and 255 anyway.
@@ -70,26 +73,37 @@ pub struct Matrix {
 
 impl Matrix {
     /// With two `channels` a row, the second has the row negated.
-    pub fn new(affine: &Affine, inputs: Inputs, channels: &[Levels]) -> Self {
-        let mut rows = Vec::new();
-        let (mut rescales, mut steps) = (Vec::new(), Vec::new());
+    pub fn new(affine: &Affine, inputs: Inputs, channels: &[Levels], bits: Bits) -> Self {
         let channels = channels.chunks(channels.len() / affine.bias.len());
-        for ((row, &bias), channels) in
-            affine.weights.rows().into_iter().zip(&affine.bias).zip(channels)
-        {
+        let round = |((row, &bias), channels): ((ArrayView1<f32>, &f32), &[Levels])| {
             let least = channels.iter().map(|levels| levels.step * LEAST_SCALE).fold(0.0, f64::max);
-            let step = sum_step(row, bias.into(), inputs).max(least);
-            let row = row.mapv(|weight| (f64::from(weight) * inputs.step / step).round() as i8);
-            let products = Zip::from(&row).and(&affine.centre);
+            let (grain, widening) =
+                if bits == Bits::Four { (16.0, 127.0 / 112.0) } else { (1.0, 1.0) };
+            let step = (widening * sum_step(row, bias.into(), inputs)).max(least);
+            let level = |&weight| grain * (f64::from(weight) * inputs.step / step / grain).round();
+            (Vec::from_iter(row.iter().map(|weight| level(weight) as i8)), step)
+        };
+        let (mut rows, steps): (Vec<_>, Vec<_>) =
+            zip(zip(affine.weights.rows(), &affine.bias), channels.clone()).map(round).unzip();
+        if bits == Bits::Four {
+            // A negative weight borrows 1 from the row before it, which the high nibbles alone do not repay.
+            for [first, second] in rows.as_chunks_mut().0 {
+                zip(first, second).for_each(|(a, b)| *a += i8::from(*b < 0));
+            }
+        }
+
+        let mut rescales = Vec::new();
+        for ((row, &step), (&bias, channels)) in
+            zip(zip(&rows, &steps), zip(&affine.bias, channels))
+        {
+            let products = zip(row, &affine.centre);
             let at_centre =
-                products.fold(0.0, |sum, &q, &x| sum + f64::from(q) * f64::from(x) / inputs.step);
+                products.fold(0.0, |sum, (&q, &x)| sum + f64::from(q) * f64::from(x) / inputs.step);
             let largest_sum = row.iter().map(|q| f64::from(q.abs())).sum::<f64>() * inputs.largest;
             for (levels, sign) in channels.iter().zip([1.0, -1.0]) {
                 let bias = f64::from(bias) / step - sign * at_centre;
                 rescales.push(rescale(bias, largest_sum, step / levels.step, levels.zero));
             }
-            rows.push(row.to_vec());
-            steps.push(step);
         }
         Self { quads: pack(&rows), rescales, steps }
     }

@@ -15,6 +15,7 @@ use self::matrix::{Inputs, Levels, Matrix, activation, rescale, sum_step};
 pub(crate) use self::rbm::rbm;
 use crate::math::{flat, simd};
 use crate::network::{Affine, Coding, Conv, Dense, Detector, Normalize, Stage};
+pub use crate::rtn::Record;
 use crate::{Error, Result};
 
 /// How far past its calibrated range a factor's weight can go.
@@ -22,43 +23,44 @@ const WEIGHT_HEADROOM: f64 = 1.5;
 /// The units that such a weight's reach has for each pass, where 16 bits allow it.
 const UNITS_A_PASS: u32 = 400;
 
-/// One layer of a `.rtn` file, without its header.
-pub struct Record {
-    /// The record's `KIND`.
-    pub kind: u32,
-    /// Its bytes.
-    pub body: Vec<u8>,
+/// How finely a stage's weights are rounded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Bits {
+    /// To 255 levels.
+    #[default]
+    #[value(name = "8")]
+    Eight,
+    /// To 15 levels, which take half the flash. Factor coding and anomaly heads stay at 8 bits.
+    #[value(name = "4")]
+    Four,
 }
 
 /// Quantizes a stage, or fails if the kernel has no twin of it.
-pub fn quantize(stage: &Stage) -> Result<Record> {
+pub fn quantize(stage: &Stage, bits: Bits) -> Result<Record> {
     Ok(match stage {
-        Stage::Dense(stage) if stage.windows.is_some() => rbm(stage, None),
-        Stage::Dense(stage) => dense(stage),
+        Stage::Dense(stage) if stage.windows.is_some() => rbm(stage, None, bits),
+        Stage::Dense(stage) => dense(stage, bits),
         Stage::Conv(stage) => {
-            stage.coding.map_or_else(|| conv(stage), |coding| factor(stage, coding))
+            stage.coding.map_or_else(|| conv(stage, bits), |coding| factor(stage, coding))
         }
         Stage::Average(stage) => {
             let record = AverageRecord { window: stage.window };
-            Record { kind: AverageRecord::KIND, body: record.as_bytes().to_vec() }
+            Record::new(AverageRecord::KIND, record.as_bytes().to_vec())
         }
         Stage::Normalize(Normalize(patches)) => {
             let gain = f64::from(Normalize::LEVELS) * patches.normalized_step() * 65536.0;
             let floor = patches.contrast.unwrap_or_default().floor;
             let record =
                 NormalizeRecord { window: patches.window, floor, gain: gain.round() as u32 };
-            Record { kind: NormalizeRecord::KIND, body: record.as_bytes().to_vec() }
+            Record::new(NormalizeRecord::KIND, record.as_bytes().to_vec())
         }
-        Stage::Signed(_) => Record { kind: SignedRecord::KIND, body: Vec::new() },
+        Stage::Signed(_) => Record::new(SignedRecord::KIND, Vec::new()),
         Stage::Collect(stage) => {
             let (total, grids) = (stage.total.unwrap_or(0), stage.grids.len() as u32);
             let record = CollectRecord { is_mean: stage.is_mean.into(), total, grids };
-            Record {
-                kind: CollectRecord::KIND,
-                body: [record.as_bytes(), stage.grids.as_bytes()].concat(),
-            }
+            Record::new(CollectRecord::KIND, [record.as_bytes(), stage.grids.as_bytes()].concat())
         }
-        Stage::Linear(stage) => linear(stage),
+        Stage::Linear(stage) => linear(stage, bits),
         Stage::Anomaly(stage) => anomaly(stage),
         Stage::Svm(_) => {
             let advice = "the SVM head runs only on the host; `retinula fit --head linear` gives a head for the chip";
@@ -67,14 +69,14 @@ pub fn quantize(stage: &Stage) -> Result<Record> {
     })
 }
 
-fn dense(Dense { affine, curve, .. }: &Dense) -> Record {
+fn dense(Dense { affine, curve, .. }: &Dense, bits: Bits) -> Record {
     let (levels, table) = activation(*curve);
     let record = DenseRecord { units: affine.bias.len() as u32, table_bytes: table.len() as u32 };
-    let matrix = Matrix::new(affine, Inputs::BYTES, &vec![levels; affine.bias.len()]);
-    Record { kind: DenseRecord::KIND, body: matrix.body(record.as_bytes(), &table) }
+    let matrix = Matrix::new(affine, Inputs::BYTES, &vec![levels; affine.bias.len()], bits);
+    Record::new(DenseRecord::KIND, matrix.body(record.as_bytes(), &table))
 }
 
-fn conv(conv: &Conv) -> Record {
+fn conv(conv: &Conv, bits: Bits) -> Record {
     let (levels, table) = activation(conv.curve);
     let (patches, contrast) = (conv.patches, conv.patches.contrast.unwrap_or_default());
     let record = ConvRecord {
@@ -90,9 +92,13 @@ fn conv(conv: &Conv) -> Record {
         Inputs { step: patches.normalized_step(), largest: 2.1 * f64::from(CONTRAST_LENGTH) };
     let inputs = if patches.contrast.is_some() { normalized } else { Inputs::BYTES };
     let ranged = |&range: &f32| Levels { step: levels.step * f64::from(range), ..levels };
-    let matrix =
-        Matrix::new(&conv.affine, inputs, &conv.ranges.iter().map(ranged).collect::<Vec<_>>());
-    Record { kind: ConvRecord::KIND, body: matrix.body(record.as_bytes(), &table) }
+    let matrix = Matrix::new(
+        &conv.affine,
+        inputs,
+        &conv.ranges.iter().map(ranged).collect::<Vec<_>>(),
+        bits,
+    );
+    Record::new(ConvRecord::KIND, matrix.body(record.as_bytes(), &table))
 }
 
 fn factor(conv: &Conv, Coding { passes, step }: Coding) -> Record {
@@ -110,8 +116,12 @@ fn factor(conv: &Conv, Coding { passes, step }: Coding) -> Record {
 
     let plain =
         Affine { weights: weights.clone(), centre: centre * 0.0, bias: Array1::zeros(filters) };
-    let mut analysis =
-        Matrix::new(&plain, Inputs::BYTES, &vec![Levels { step: unit, zero: 0.0 }; filters]);
+    let mut analysis = Matrix::new(
+        &plain,
+        Inputs::BYTES,
+        &vec![Levels { step: unit, zero: 0.0 }; filters],
+        Bits::Eight,
+    );
     analysis.rescales.resize(filters.next_multiple_of(2), Rescale { bias: 0, multiplier: 0 });
     let tap = f64::from(simd::largest(flat(weights))) / 127.0;
     let round = |column: ArrayView1<f32>| {
@@ -146,10 +156,10 @@ fn factor(conv: &Conv, Coding { passes, step }: Coding) -> Record {
     let outputs: Vec<Rescale> = outputs.collect();
     let start = [record.as_bytes(), &zeros, analysis.rescales.as_bytes(), outputs.as_bytes()];
     let end = [&table, analysis.quads.as_bytes(), synthesis.as_bytes()];
-    Record { kind: FactorRecord::KIND, body: [start.concat(), end.concat()].concat() }
+    Record::new(FactorRecord::KIND, [start.concat(), end.concat()].concat())
 }
 
-fn linear(affine: &Affine) -> Record {
+fn linear(affine: &Affine, bits: Bits) -> Record {
     // At twice the coarsest row's step no score can overflow.
     let rows = affine.weights.rows().into_iter().zip(&affine.bias);
     let coarsest =
@@ -157,8 +167,8 @@ fn linear(affine: &Affine) -> Record {
     let logit_step = (2.0 * coarsest) as f32;
     let record = LinearRecord { classes: affine.bias.len() as u32, logit_step };
     let levels = Levels { step: logit_step.into(), zero: 0.0 };
-    let matrix = Matrix::new(affine, Inputs::BYTES, &vec![levels; affine.bias.len()]);
-    Record { kind: LinearRecord::KIND, body: matrix.body(record.as_bytes(), &[]) }
+    let matrix = Matrix::new(affine, Inputs::BYTES, &vec![levels; affine.bias.len()], bits);
+    Record::new(LinearRecord::KIND, matrix.body(record.as_bytes(), &[]))
 }
 
 fn anomaly(Detector { prototypes, usual, scale, .. }: &Detector) -> Record {
@@ -169,5 +179,5 @@ fn anomaly(Detector { prototypes, usual, scale, .. }: &Detector) -> Record {
     let weights = pack(&Vec::from_iter(weights.outer_iter().map(|row| row.to_vec())));
     let parts =
         [record.as_bytes(), usual.as_bytes(), flat(&squares).as_bytes(), weights.as_bytes()];
-    Record { kind: AnomalyRecord::KIND, body: parts.concat() }
+    Record::new(AnomalyRecord::KIND, parts.concat())
 }

@@ -4,8 +4,8 @@ use ndarray::{Axis, s};
 use retinula_kernel::format::{RbmRecord, TABLE_LEN};
 use zerocopy::IntoBytes;
 
-use super::Record;
 use super::matrix::{Inputs, Matrix, SUM_LIMIT, activation, rescale};
+use super::{Bits, Record};
 use crate::math::simd::softplus;
 use crate::network::{Affine, Curve, Dense, VisibleUnits, Windows};
 
@@ -14,7 +14,7 @@ const FINENESS: f64 = (1 << 14) as f64;
 /// The levels in a Gaussian unit's range from 0 to 1.
 const GAUSSIAN_LEVELS: f64 = 4.0 * 255.0;
 
-pub fn rbm(dense: &Dense, visible: Option<&VisibleUnits>) -> Record {
+pub fn rbm(dense: &Dense, visible: Option<&VisibleUnits>, bits: Bits) -> Record {
     let (Affine { weights, centre, bias }, (levels, table)) =
         (&dense.affine, activation(dense.curve));
     let windows =
@@ -27,7 +27,7 @@ pub fn rbm(dense: &Dense, visible: Option<&VisibleUnits>) -> Record {
             centre: centre.select(Axis(0), &values),
             bias: bias.slice(s![units.clone()]).to_owned(),
         };
-        let matrix = Matrix::new(&own, Inputs::BYTES, &vec![levels; units.len()]);
+        let matrix = Matrix::new(&own, Inputs::BYTES, &vec![levels; units.len()], bits);
         rescales.extend(matrix.rescales);
         quads.extend(matrix.quads);
         steps.extend(matrix.steps);
@@ -46,7 +46,7 @@ pub fn rbm(dense: &Dense, visible: Option<&VisibleUnits>) -> Record {
         quads.as_bytes(),
         &half,
     ];
-    Record { kind: RbmRecord::KIND, body: parts.concat() }
+    Record::new(RbmRecord::KIND, parts.concat())
 }
 
 /// The units' kind and their bytes. `steps` are those of the hidden units' sums.

@@ -3,18 +3,19 @@
 //! A dense layer is a convolution with 1×1 filters over a row of pixels that are whole images. So
 //! the same kernel runs it, and gives the same bytes.
 
+use std::borrow::Cow;
+
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 use retinula_kernel::format::{ConvRecord, DenseRecord, MAX_PATCH, MAX_VALUES};
 use retinula_kernel::{Pooling, Shape, Window};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Rtn;
+use super::{Record, Rtn};
 use crate::Result;
 use crate::data::Input;
 use crate::export::assemble;
 use crate::math::flat_mut;
-use crate::quantize::Record;
 
 /// The images in a batch: the lanes of the widest tile.
 pub const IMAGES: usize = 32;
@@ -44,7 +45,6 @@ impl Batched {
             }
         }
         let input = |shape| Input { shape, ..rtn.input() };
-        let classes = Vec::from_iter(model.class_names().map(str::to_owned));
         let front = assemble(
             input(Shape::new(1, IMAGES as u32, model.input().values() as u32)),
             &[],
@@ -52,7 +52,7 @@ impl Batched {
         )
         .ok()?;
         let rest = (!rest.is_empty())
-            .then(|| assemble(input(Shape::new(1, 1, values as u32)), &classes, rest));
+            .then(|| assemble(input(Shape::new(1, 1, values as u32)), &rtn.classes(), rest));
         Some(Self { front, rest: rest.transpose().ok()? })
     }
 
@@ -65,8 +65,10 @@ impl Batched {
         batches.try_for_each_init(
             || self.front.scratch(),
             |scratch, (pixels, outputs)| {
-                let mut batch = pixels.to_vec();
-                batch.resize(model.input().values(), 0);
+                let mut batch = Cow::from(pixels);
+                if pixels.len() < model.input().values() {
+                    batch.to_mut().resize(model.input().values(), 0);
+                }
                 outputs.copy_from_slice(&model.run(&batch, scratch)?.bytes()[..outputs.len()]);
                 Ok::<_, crate::Error>(())
             },
@@ -86,5 +88,5 @@ fn as_convolution(dense: &[u8]) -> Option<Record> {
         brightness: 0,
         table_bytes,
     };
-    Some(Record { kind: ConvRecord::KIND, body: [record.as_bytes(), rest].concat() })
+    Some(Record::new(ConvRecord::KIND, [record.as_bytes(), rest].concat()))
 }

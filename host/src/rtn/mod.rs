@@ -1,21 +1,24 @@
 //! An integer model on the host. It is run by the same kernel as on the chip.
 
 mod batched;
+mod record;
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::sync::OnceLock;
 
 use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
-use retinula_kernel::format::LayerHeader;
+use retinula_kernel::format::{Header, LayerHeader, Packing};
 use retinula_kernel::{Model, Output, Shape};
 use zerocopy::{FromBytes, IntoBytes};
 
 use self::batched::Batched;
+pub use self::record::Record;
 use crate::data::{HELD_PARTS, Images, Input, Source, Spooler, ValueRange};
+use crate::export::repacked;
 use crate::progress::Bar;
-use crate::quantize::Record;
 use crate::{Error, Result, files, math};
 
 /// The images that one task runs through one scratch buffer.
@@ -67,6 +70,8 @@ pub struct Rtn {
     opened: Opened,
     /// Made when it is first of use.
     batched: OnceLock<Option<Box<Batched>>>,
+    /// Likewise: the same model in the packing that a workstation need not unpack.
+    plain: OnceLock<Option<Box<Rtn>>>,
 }
 
 impl Rtn {
@@ -75,6 +80,7 @@ impl Rtn {
         Ok(Self {
             opened: Opened::try_new(bytes, |bytes| Model::open(bytes))?,
             batched: OnceLock::new(),
+            plain: OnceLock::new(),
         })
     }
 
@@ -106,13 +112,39 @@ impl Rtn {
 
     /// Copies of the layers' records, each with its origin.
     pub(crate) fn records(&self) -> impl Iterator<Item = (&str, Record)> {
-        let length: usize = self.model().layers().map(|layer| layer.flash_bytes).sum();
-        let mut rest = &self.bytes()[self.bytes().len() - length..];
+        let mut rest = &self.bytes()[self.records_start()..];
         self.model().layers().map_while(move |layer| {
             let (header, body) =
                 LayerHeader::ref_from_prefix(rest.split_off(..layer.flash_bytes)?).ok()?;
-            Some((layer.origin, Record { kind: header.kind, body: body.to_vec() }))
+            Some((
+                layer.origin,
+                Record { kind: header.kind, packing: layer.packing, body: body.to_vec() },
+            ))
         })
+    }
+
+    /// What [`with_learning`](crate::export::with_learning) added, if anything.
+    pub(crate) fn basis(&self) -> &[u8] {
+        let Header { names_bytes, pattern_bytes, .. } = self.model().header();
+        let padded = names_bytes.next_multiple_of(4) + pattern_bytes.next_multiple_of(4);
+        &self.bytes()[size_of::<Header>() + padded as usize..self.records_start()]
+    }
+
+    fn records_start(&self) -> usize {
+        self.bytes().len() - self.model().layers().map(|layer| layer.flash_bytes).sum::<usize>()
+    }
+
+    /// The kernel's Cargo features that the model needs.
+    pub fn kernel_features(&self) -> BTreeSet<&'static str> {
+        self.model()
+            .layers()
+            .flat_map(|layer| layer.packing.feature().into_iter().chain([layer.kind]))
+            .collect()
+    }
+
+    /// The names of the head's classes.
+    pub fn classes(&self) -> Vec<String> {
+        self.model().class_names().map(str::to_owned).collect()
     }
 
     /// The images that the model takes.
@@ -169,6 +201,9 @@ impl Rtn {
 
     /// The features of rows of pixels, on all threads.
     pub(crate) fn features_of(&self, rows: ArrayView2<u8>, bar: &Bar) -> Result<Array2<u8>> {
+        if let Some(plain) = self.plain() {
+            return plain.features_of(rows, bar);
+        }
         let Some((wanted, shape)) = self.feature_layer() else { return Ok(rows.to_owned()) };
         crate::data::check_size("the features", rows.nrows(), shape.values())?;
         let mut features = Array2::zeros((rows.nrows(), shape.values()));
@@ -214,6 +249,9 @@ impl Rtn {
         rows: ArrayView2<u8>,
         read: impl Fn(Output) -> T + Sync,
     ) -> Result<Vec<T>> {
+        if let Some(plain) = self.plain() {
+            return plain.map(rows, read);
+        }
         let Some(batched @ Batched { rest: Some(rest), .. }) = self.batched(rows.nrows()) else {
             return self.map_singly(rows, &read);
         };
@@ -242,6 +280,12 @@ impl Rtn {
         self.model()
             .trace(pixels, &mut self.scratch(), &mut |output| outputs.push(output.to_vec()))?;
         Ok(outputs)
+    }
+
+    fn plain(&self) -> Option<&Self> {
+        let is_packed = || self.model().layers().any(|layer| layer.packing != Packing::Quads);
+        let make = || is_packed().then(|| repacked(self, |_| Packing::Quads).ok().map(Box::new))?;
+        self.plain.get_or_init(make).as_deref()
     }
 
     /// The model's parts, if they are the quicker way for this many images.

@@ -1,14 +1,15 @@
 use std::process::{Command, Stdio};
 
 use super::BoardError;
+use crate::Core;
 
 /// A board that the firmware runs on. Its memory map is in `firmware/build.rs`.
 #[derive(Debug)]
 pub struct Board {
     /// Its name on the command line, and the firmware's Cargo feature.
     pub name: &'static str,
-    /// The Rust target.
-    pub target: &'static str,
+    /// Its core.
+    pub core: Core,
     /// The emulator's program.
     pub qemu: &'static str,
     /// The emulator's options for the machine, and for a clock that follows the instruction count.
@@ -19,25 +20,25 @@ pub struct Board {
 pub const BOARDS: [Board; 4] = [
     Board {
         name: "qemu-m0",
-        target: "thumbv6m-none-eabi",
+        core: Core::CortexM0,
         qemu: "qemu-system-arm",
         qemu_options: "-M microbit -icount shift=7,sleep=off",
     },
     Board {
         name: "qemu-m4",
-        target: "thumbv7em-none-eabihf",
+        core: Core::CortexM4,
         qemu: "qemu-system-arm",
         qemu_options: "-M mps2-an386 -icount shift=7,sleep=off",
     },
     Board {
         name: "qemu-m55",
-        target: "thumbv8m.main-none-eabihf",
+        core: Core::CortexM55,
         qemu: "qemu-system-arm",
         qemu_options: "-M mps3-an547 -icount shift=7,sleep=off",
     },
     Board {
         name: "qemu-rv32",
-        target: "riscv32imac-unknown-none-elf",
+        core: Core::Riscv32,
         qemu: "qemu-system-riscv32",
         qemu_options: "-M virt -bios none -icount shift=0,sleep=off",
     },
@@ -52,25 +53,7 @@ impl Board {
 
     /// Fails, with the command that mends it, unless Rust can build for this board.
     pub fn require_target(&self) -> Result<(), BoardError> {
-        let not_installed = |what: &str, command: &str| BoardError::NotInstalled {
-            what: what.into(),
-            command: command.into(),
-        };
-        let folder = Command::new("rustc")
-            .args(["--print", "target-libdir", "--target", self.target])
-            .output();
-        let folder = folder.map_err(|_| {
-            not_installed("Rust, which builds the firmware,", "see https://rustup.rs")
-        })?;
-        match std::fs::read_dir(String::from_utf8_lossy(&folder.stdout).trim())
-            .map(|mut files| files.next())
-        {
-            Ok(Some(_)) => Ok(()),
-            _ => Err(not_installed(
-                &format!("the Rust target {}", self.target),
-                &format!("rustup target add {}", self.target),
-            )),
-        }
+        crate::bundle::require_target(self.core.rust_target(false))
     }
 
     /// Fails, with the command that mends it, unless this board's emulator can be started.

@@ -2,16 +2,17 @@
 
 use std::error::Error as StdError;
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use object::elf::PT_LOAD;
 use object::read::elf::{ElfFile32, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol};
 
+use retinula_kernel::protocol::GUARD;
+
 use super::{Board, BoardError};
+use crate::bundle::{Build, Sources};
 use crate::rtn::Rtn;
-use crate::{BUNDLE, Error, Result, files, progress};
+use crate::{Result, files};
 
 /// The built firmware of one board. It holds no model, so it is built once and kept in the cache.
 pub struct Firmware {
@@ -33,34 +34,33 @@ impl Firmware {
             return Ok(firmware);
         }
         board.require_target()?;
-        let folder = folder()?;
-        fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        let lock = fs::File::create(folder.join("lock"));
-        let _lock = lock.and_then(|file| file.lock().map(|()| file)).map_err(Error::io(&folder))?;
-
-        let failed = |problem: Box<dyn StdError>| BoardError::Build {
-            board: board.name,
-            problem: problem.to_string(),
-        };
+        let sources = Sources::lock()?;
         // Another process may have built it while this one waited.
         if let Some(firmware) = Self::cached(board) {
             return Ok(firmware);
         }
-        progress::note(format!("building the firmware for {}, once", board.name));
-        for (path, text) in BUNDLE.iter().map(|(path, text)| (folder.join(path), text)) {
-            if !fs::read(&path).is_ok_and(|found| found == text.as_bytes()) {
-                files::write(&path, text.as_bytes())?;
-            }
-        }
-        let elf = compile(board, &folder.join("firmware"));
-        let firmware = elf.and_then(|elf| Self::parse(board, elf)).map_err(failed)?;
-        files::write(&folder.join(format!("{}.elf", board.name)), &firmware.elf)?;
+        let what = format!("the firmware for {}", board.name);
+        let build = Build {
+            package: "firmware",
+            core: board.core,
+            soft_float: false,
+            features: &[board.name],
+        };
+        let elf = sources.build(&build, &what, "retinula-firmware")?;
+        let failed =
+            |problem: Box<dyn StdError>| BoardError::Build { what, problem: problem.to_string() };
+        let firmware = Self::parse(board, elf).map_err(failed)?;
+        files::write(&Sources::folder()?.join(format!("{}.elf", board.name)), &firmware.elf)?;
         Ok(firmware)
     }
 
     /// The firmware, if it has been built before.
     pub fn cached(board: &'static Board) -> Option<Self> {
-        Self::parse(board, fs::read(folder().ok()?.join(format!("{}.elf", board.name))).ok()?).ok()
+        Self::parse(
+            board,
+            fs::read(Sources::folder().ok()?.join(format!("{}.elf", board.name))).ok()?,
+        )
+        .ok()
     }
 
     fn parse(board: &'static Board, elf: Vec<u8>) -> Result<Self, Box<dyn StdError>> {
@@ -82,7 +82,7 @@ impl Firmware {
         }
         let model_address = address("_model_start")?;
         let flash_bytes = address("_model_end")? - model_address;
-        let ram_bytes = address("_arena_end")? - address("_arena_start")?;
+        let ram_bytes = address("_arena_end")? - address("_arena_start")? - 3 * GUARD.len();
         Ok(Self {
             board,
             elf,
@@ -124,33 +124,6 @@ impl Firmware {
     pub fn elf(&self) -> &[u8] {
         &self.elf
     }
-}
-
-/// A folder for this version of the sources.
-fn folder() -> Result<PathBuf> {
-    let mut hash = crc32fast::Hasher::new();
-    BUNDLE.iter().for_each(|(_, text)| hash.update(text.as_bytes()));
-    Ok(files::cache_folder()?.join(format!("firmware-{:08x}", hash.finalize())))
-}
-
-fn compile(board: &Board, package: &Path) -> Result<Vec<u8>, Box<dyn StdError>> {
-    let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--release", "--locked", "--quiet", "--target-dir", "target"]);
-    cargo.args(["--target", board.target, "--features", board.name]).current_dir(package);
-    // Settings that are meant for the workstation would replace the boards' own.
-    for (name, _) in std::env::vars_os() {
-        if name
-            .to_str()
-            .is_some_and(|name| name.ends_with("RUSTFLAGS") || name.starts_with("CARGO_PROFILE_"))
-        {
-            cargo.env_remove(name);
-        }
-    }
-    let output = cargo.output().map_err(|error| format!("cannot start cargo: {error}"))?;
-    if !output.status.success() {
-        return Err(format!("\n{}", String::from_utf8_lossy(&output.stderr).trim_end()).into());
-    }
-    Ok(fs::read(package.join("target").join(board.target).join("release/retinula-firmware"))?)
 }
 
 /// One unbroken run of 16-byte records from the lowest address, with any gaps erased to 0xFF.

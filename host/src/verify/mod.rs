@@ -34,8 +34,8 @@ pub enum BoardError {
     #[error("{what} is not installed. To install it: {command}")]
     NotInstalled { what: String, command: String },
     /// Cargo failed, or gave a program that cannot be read.
-    #[error("cannot build the firmware for {board}: {problem}")]
-    Build { board: &'static str, problem: String },
+    #[error("cannot build {what}: {problem}")]
+    Build { what: String, problem: String },
     /// The model does not fit in flash or RAM.
     #[error(
         "the model is too large for {board}: it needs {needed} bytes of {memory}, and the firmware \
@@ -78,6 +78,7 @@ fn explain(refusal: &Refusal) -> String {
         Refusal::BadOffset => "the image is larger than the model's input".into(),
         Refusal::Model(error) | Refusal::Learning(error) => error.to_string(),
         Refusal::OutOfMemory => "the model is too large for its RAM".into(),
+        Refusal::Overrun => "the kernel wrote outside its scratch buffer".into(),
         Refusal::Crashed => "the firmware crashed".into(),
     }
 }

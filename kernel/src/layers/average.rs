@@ -1,8 +1,8 @@
 //! The mean of each channel over a sliding window, computed in place.
 
-use super::{Buffers, Layer, Placement, Plan, carve};
+use super::{Buffers, Layer, Placement, Plan, carve, region};
 use crate::Shape;
-use crate::format::{AverageRecord, MAX_PATCH, Reader};
+use crate::format::{AverageRecord, MAX_PATCH, Packing, Reader};
 use crate::tile::Tile;
 
 pub struct Average<'a> {
@@ -12,7 +12,8 @@ pub struct Average<'a> {
 }
 
 impl<'a> Layer<'a> for Average<'a> {
-    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+    #[inline(never)]
+    fn parse(body: &mut Reader<'a>, input: Shape, _packing: Packing) -> Option<Self> {
         let record: &AverageRecord = body.record()?;
         let output = record.window.covering_positions(input)?;
         let fits = record.window.patch(input).pixels() <= MAX_PATCH;
@@ -21,30 +22,30 @@ impl<'a> Layer<'a> for Average<'a> {
 
     fn plan(&self, _lanes: usize) -> Plan {
         let work_bytes = self.input.channels as usize * size_of::<u32>();
-        Plan::without_weights("average", self.output, Placement::InPlace, work_bytes)
+        Plan { output: self.output, placement: Placement::InPlace, work_bytes }
     }
 
     /// An output pixel never lies after its window's first pixel, so it overwrites nothing that a
     /// later window reads.
     #[inline(always)]
-    fn run<const L: usize>(&self, _tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
-        let (map, channels) = (buffers.output, self.input.channels as usize);
-        let sums = carve::<u32>(&mut buffers.work, channels)?;
+    fn run<const L: usize, T: Tile<L>>(&self, tile: T, mut buffers: Buffers) -> Option<()> {
+        let (map, mut at) = (buffers.output, 0);
+        let sums = carve::<u32>(&mut buffers.work, self.input.channels as usize)?;
         for y in 0..self.output.height as usize {
             for x in 0..self.output.width as usize {
-                let (rows, columns) = self.record.window.clipped(self.input, y, x);
-                let reciprocal = (1u32 << 24).checked_div((rows.len() * columns.len()) as u32)?;
-                sums.fill(0);
-                for row in rows {
-                    for column in columns.clone() {
-                        let pixel = map.get(self.input.offset(row, column)..)?;
-                        sums.iter_mut().zip(pixel).for_each(|(sum, &v)| *sum += u32::from(v));
-                    }
-                }
-                let means = map.get_mut(self.output.offset(y, x)..)?;
-                for (mean, sum) in means.iter_mut().zip(sums.iter()) {
-                    *mean = ((sum * reciprocal + (1 << 23)) >> 24) as u8;
-                }
+                let window = self.record.window.clipped(self.input, y, x);
+                let pixels = region::totals(tile, (map, self.input), window, true, sums)?;
+                let reciprocal = (1u32 << 24).checked_div(pixels)?;
+                let means = map.get_mut(at..)?.iter_mut().zip(sums.iter());
+                tile.outlined(
+                    #[inline(always)]
+                    || {
+                        means.for_each(|(mean, sum)| {
+                            *mean = ((sum * reciprocal + (1 << 23)) >> 24) as u8
+                        })
+                    },
+                );
+                at += sums.len();
             }
         }
         Some(())

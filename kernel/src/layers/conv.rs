@@ -3,179 +3,177 @@
 //! Each lane of a tile works on one pooling block, so pooling is a running maximum of 32-bit sums.
 //! The unpooled map is never stored, and only the pooled values are rescaled.
 
-use core::array;
-
 use super::activation::Activation;
-use super::matrix::Matrix;
-use super::patches::{self, Patches};
-use super::{Buffers, Layer, Placement, Plan, carve};
-use crate::format::{ConvRecord, MAX_BRIGHTNESS_SQUARED, MAX_PATCH, Reader};
-use crate::tile::{LANES, MAX_STEPS, Pair, Tile};
+use super::matrix::{Columns, Matrix, live};
+use super::patches::{self, Corners};
+use super::{Buffers, Cost, Layer, Placement, Plan, carve};
+use crate::format::{ConvRecord, MAX_BRIGHTNESS_SQUARED, MAX_PATCH, Packing, Reader};
+use crate::tile::{MAX_STEPS, Merge, Pair, Runs, Tile};
 use crate::{Shape, contrast};
 
 pub struct Conv<'a> {
     record: &'a ConvRecord,
     input: Shape,
     output: Shape,
+    /// The filters' window on the input.
+    runs: Runs,
     activation: Activation<'a>,
     weights: Matrix<'a>,
 }
 
 impl<'a> Layer<'a> for Conv<'a> {
-    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+    #[inline(never)]
+    fn parse(body: &mut Reader<'a>, input: Shape, packing: Packing) -> Option<Self> {
         let record: &ConvRecord = body.record()?;
         let blocks = record.pooling.blocks(record.window.positions(input)?)?;
         let output = Shape { channels: record.filters.checked_mul(record.signs)?, ..blocks };
-        let depth = record.window.patch(input).values();
-        let brightness = record.brightness.saturating_pow(2).saturating_mul(depth as u32);
-        if record.signs > 2
-            || !output.is_valid()
-            || depth > MAX_PATCH
-            || brightness > MAX_BRIGHTNESS_SQUARED
-        {
-            return None;
-        }
+        let runs = Runs::new(record.window, input);
+        let depth = runs.count * runs.length;
+        let is_valid = record.signs <= 2
+            && output.is_valid()
+            && depth <= MAX_PATCH
+            && record.brightness < 1 << 16
+            && record.brightness.pow(2).checked_mul(depth as u32)? <= MAX_BRIGHTNESS_SQUARED
+            && (packing != Packing::Bytes || record.contrast_floor == 0);
+        is_valid.then_some(())?;
         let activation = Activation::parse(body, output.channels, record.table_bytes)?;
-        let weights = Matrix::parse(body, record.filters, depth)?;
-        Some(Self { record, input, output, activation, weights })
+        let weights = Matrix::parse(body, packing, record.filters, depth)?;
+        Some(Self { record, input, output, runs, activation, weights })
+    }
+
+    fn is_sound(&self, _packing: Packing) -> bool {
+        self.weights.is_sound()
     }
 
     fn plan(&self, lanes: usize) -> Plan {
+        let strip = if self.weights.packing == Packing::Bytes { self.strip().count } else { 0 };
+        let work_bytes = patches::work_bytes(self.weights.steps, lanes)
+            + lanes * self.peaks() * size_of::<i32>()
+            + self.weights.unpacking_bytes()
+            + (strip * self.runs.length).next_multiple_of(4);
+        Plan { output: self.output, placement: Placement::Beside, work_bytes }
+    }
+
+    fn cost(&self) -> Cost {
         let positions = self.output.pixels() * self.record.pooling.area();
-        Plan {
-            name: "conv",
-            output: self.output,
-            placement: Placement::Beside,
-            work_bytes: patches::work_bytes(self.weights.steps, lanes)
-                + lanes * self.peaks() * size_of::<i32>(),
-            macs: positions as u64 * self.patch().values() as u64 * u64::from(self.record.filters),
-            filters: self.record.filters,
-        }
+        let (depth, filters) = (self.runs.count * self.runs.length, self.record.filters);
+        Cost { macs: positions as u64 * depth as u64 * u64::from(filters), filters }
     }
 
     #[inline(always)]
-    fn run<const L: usize>(&self, tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
-        let mut patches = Patches::<L>::carve(&mut buffers.work, self.input, self.record.window)?;
-        let peaks = carve::<[i32; L]>(&mut buffers.work, self.peaks())?;
-        let ConvRecord { window, pooling, contrast_floor, .. } = *self.record;
-        let stride = window.stride as usize;
-        let channels = self.output.channels as usize;
+    fn run<const L: usize, T: Tile<L>>(&self, tile: T, buffers: Buffers) -> Option<()> {
+        let Buffers { input, mut output, mut work } = buffers;
+        let columns = patches::carve_columns::<L>(&mut work, self.weights.steps)?;
+        let peaks = carve::<[i32; L]>(&mut work, self.peaks())?;
 
-        for (group, output) in buffers.output.chunks_mut(L * channels).enumerate() {
+        let ConvRecord { window, pooling, .. } = self.record;
+        let [down, across] =
+            [pooling.height, pooling.width].map(|side| side.wrapping_mul(window.stride));
+        let mut blocks = Corners::new(self.input, self.output, [down, across]);
+        while !output.is_empty() {
             // Lanes past the last block repeat it, and their results are dropped.
-            let corners: [usize; L] = array::from_fn(|lane| {
-                self.corner((group * L + lane).min(self.output.pixels() - 1))
-            });
-            peaks.fill([i32::MIN; L]);
-            for y in 0..pooling.height as usize {
-                for x in 0..pooling.width as usize {
-                    let shifted = buffers.input.get(self.input.offset(y * stride, x * stride)..)?;
-                    tile.outlined(
-                        #[inline(always)]
-                        || {
-                            let quickly =
-                                tile.gather(shifted, &corners, patches.taps(), patches.columns);
-                            if quickly.is_some() {
-                                quickly
-                            } else {
-                                patches.gather(shifted, &corners, i16::from)
-                            }
-                        },
-                    )?;
-                    let tile = if contrast_floor > 0 {
-                        let depth = self.patch().values() as u32;
-                        tile.outlined(
-                            #[inline(always)]
-                            || contrast::normalize(patches.columns, depth, self.record),
-                        );
-                        tile
-                    } else {
-                        tile.pack_bytes(patches.columns)
-                    };
-                    tile.outlined(
-                        #[inline(always)]
-                        || self.raise_peaks(tile, patches.columns, peaks),
-                    );
-                }
-            }
-            if L > LANES {
-                tile.outlined(
-                    #[inline(always)]
-                    || self.activation.apply_lanes(peaks, output),
-                );
-                continue;
-            }
-            for (lane, pixel) in output.chunks_exact_mut(channels).enumerate() {
-                tile.outlined(
-                    #[inline(always)]
-                    || self.activation.apply(peaks.iter().map(|peaks| peaks[lane % L]), pixel),
-                );
-            }
+            let corners = blocks.next_lanes();
+            match self.weights.bytes_for(tile) {
+                Some(bytes) => self.pool_strips(tile, bytes, input.get(corners[0]..)?, peaks, work),
+                None => self.pool(tile, input, &corners, columns, peaks, work),
+            }?;
+            let length = output.len().min(L * self.output.channels as usize);
+            self.activation.apply_lanes(tile, peaks, output.split_off_mut(..length)?)?;
         }
         Some(())
     }
 }
 
 impl Conv<'_> {
-    fn patch(&self) -> Shape {
-        self.record.window.patch(self.input)
-    }
-
     /// The output channels, and those of the padding row if the filters are odd in number.
     fn peaks(&self) -> usize {
         2 * self.weights.row_pairs * self.record.signs as usize
     }
 
-    /// Where in the input a pooling block's first patch starts.
-    #[inline(always)]
-    fn corner(&self, block: usize) -> usize {
-        let ConvRecord { window, pooling, .. } = self.record;
-        let (width, stride) = (self.output.width as usize, window.stride as usize);
-        let y = block / width * pooling.height as usize;
-        let x = block % width * pooling.width as usize;
-        self.input.offset(y * stride, x * stride)
+    /// The patches of one column of a pooling block, which overlap.
+    fn strip(&self) -> Runs {
+        let below = (self.record.pooling.height - 1) * self.record.window.stride;
+        Runs { count: self.runs.count + below as usize, ..self.runs }
     }
 
-    /// Raises each output channel's peak to its response to the columns.
-    #[allow(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
+    /// Sets each output channel's peak to its largest response in the blocks at these corners.
     #[inline(always)]
-    fn raise_peaks<const L: usize>(
+    fn pool<const L: usize>(
         &self,
         tile: impl Tile<L>,
-        columns: &[[Pair; L]],
+        input: &[u8],
+        corners: &[usize; L],
+        steps: &mut [[Pair; L]],
         peaks: &mut [[i32; L]],
-    ) {
-        if self.record.signs == 1 {
-            self.weights.times_columns(
-                tile,
-                columns,
-                MAX_STEPS,
-                peaks.as_chunks_mut().0.iter_mut(),
-                #[inline(always)]
-                |peaks, sums| raise::<L, 1, 2>(peaks, sums),
-            );
-        } else {
-            self.weights.times_columns(
-                tile,
-                columns,
-                MAX_STEPS,
-                peaks.as_chunks_mut().0.iter_mut(),
-                #[inline(always)]
-                |peaks, sums| raise::<L, 2, 4>(peaks, sums),
-            );
+        work: &mut [u8],
+    ) -> Option<()> {
+        let &ConvRecord { window, pooling, signs, contrast_floor, .. } = self.record;
+        let (stride, depth) = (window.stride as usize, self.runs.count * self.runs.length);
+        let mut merge = Merge { raises: false, negates: signs == 2 };
+        // Sums are stored only for a long patch or for one lane, and then there is room to spare.
+        let mut room = self.weights.room(work, &mut [])?;
+        for y in 0..pooling.height as usize {
+            for x in 0..pooling.width as usize {
+                let shifted = input.get(self.input.offset(y * stride, x * stride)..)?;
+                tile.gather(shifted, corners, self.runs, steps)?;
+                if contrast_floor > 0 {
+                    contrast::normalize(tile, steps, depth as u32, self.record)?;
+                }
+                let live = live(steps, |pair| pair.bits());
+                let (first_step, steps) = (live.start, steps.get_mut(live)?);
+                let tile = if contrast_floor > 0 { tile } else { tile.pack_bytes(steps) };
+                let columns = Columns { first_step, steps, run: MAX_STEPS };
+                self.weights.merge_columns(tile, &columns, peaks, merge, &mut room)?;
+                merge.raises = true;
+            }
         }
+        Some(())
     }
-}
 
-/// Raises the `CHANNELS` peaks that belong to two filters.
-#[inline(always)]
-fn raise<const L: usize, const SIGNS: usize, const CHANNELS: usize>(
-    peaks: &mut [[i32; L]; CHANNELS],
-    sums: [[i32; L]; 2],
-) {
-    for (channel, peaks) in peaks.iter_mut().enumerate() {
-        for (peak, &sum) in peaks.iter_mut().zip(&sums[channel / SIGNS]) {
-            *peak = (*peak).max(if channel % SIGNS == 0 { sum } else { sum.wrapping_neg() });
+    /// As [`Self::pool`], for a core with one lane that multiplies bytes as they are. Once a strip is
+    /// copied, each of its patches is one run.
+    #[inline(always)]
+    fn pool_strips<const L: usize>(
+        &self,
+        tile: impl Tile<L>,
+        weights: &[u8],
+        block: &[u8],
+        peaks: &mut [[i32; L]],
+        mut work: &mut [u8],
+    ) -> Option<()> {
+        let &ConvRecord { window, pooling, signs, .. } = self.record;
+        let (stride, depth) = (window.stride as usize, self.runs.count * self.runs.length);
+        let (sums, strip) =
+            (carve::<[i32; L]>(&mut work, 2 * self.weights.row_pairs)?, self.strip());
+        let patches = Runs {
+            count: pooling.height as usize,
+            length: depth,
+            pitch: stride.wrapping_mul(strip.length),
+        };
+        for x in 0..pooling.width as usize {
+            tile.copy(block.get(self.input.offset(0, x * stride)..)?, strip, work)?;
+            if signs == 1 {
+                tile.byte_columns(
+                    weights,
+                    work,
+                    patches,
+                    peaks.as_flattened_mut().as_chunks_mut().0,
+                    x > 0,
+                )?;
+                continue;
+            }
+            for y in 0..patches.count {
+                let (patch, one) = (work.get(y * patches.pitch..)?, Runs { count: 1, ..patches });
+                tile.byte_columns(
+                    weights,
+                    patch,
+                    one,
+                    sums.as_flattened_mut().as_chunks_mut().0,
+                    false,
+                )?;
+                tile.merge(peaks, sums, Merge { raises: x + y > 0, negates: true })?;
+            }
         }
+        Some(())
     }
 }

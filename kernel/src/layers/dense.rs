@@ -2,9 +2,9 @@
 
 use super::activation::Activation;
 use super::matrix::Matrix;
-use super::{Buffers, Layer, Placement, Plan};
+use super::{Buffers, Cost, Layer, Placement, Plan};
 use crate::Shape;
-use crate::format::{DenseRecord, Reader};
+use crate::format::{DenseRecord, Packing, Reader};
 use crate::tile::Tile;
 
 pub struct Dense<'a> {
@@ -15,31 +15,36 @@ pub struct Dense<'a> {
 }
 
 impl<'a> Layer<'a> for Dense<'a> {
-    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+    #[inline(never)]
+    fn parse(body: &mut Reader<'a>, input: Shape, packing: Packing) -> Option<Self> {
         let &DenseRecord { units, table_bytes } = body.record()?;
         Some(Self {
             inputs: input.values(),
             output: Some(Shape::new(1, 1, units)).filter(|shape| shape.is_valid())?,
             activation: Activation::parse(body, units, table_bytes)?,
-            weights: Matrix::parse(body, units, input.values())?,
+            weights: Matrix::parse(body, packing, units, input.values())?,
         })
+    }
+
+    fn is_sound(&self, _packing: Packing) -> bool {
+        self.weights.is_sound()
     }
 
     fn plan(&self, _lanes: usize) -> Plan {
         Plan {
-            name: "dense",
             output: self.output,
             placement: Placement::Beside,
             work_bytes: self.weights.work_bytes(),
-            macs: self.inputs as u64 * u64::from(self.output.channels),
-            filters: 0,
         }
     }
 
+    fn cost(&self) -> Cost {
+        Cost { macs: self.inputs as u64 * u64::from(self.output.channels), filters: 0 }
+    }
+
     #[inline(always)]
-    fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: Buffers) -> Option<()> {
+    fn run<const L: usize, T: Tile<L>>(&self, tile: T, buffers: Buffers) -> Option<()> {
         let sums = self.weights.times_bytes(tile, buffers.input, buffers.work)?;
-        self.activation.apply(sums.iter().copied(), buffers.output);
-        Some(())
+        self.activation.apply(sums, buffers.output)
     }
 }

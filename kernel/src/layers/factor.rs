@@ -2,17 +2,24 @@
 //!
 //! Each pass adds the filters' correlations with the residual to the weights, shrinks them, and
 //! reconstructs. What one weight explains is then gone from the residual that its rivals see.
-//! The weights are stored as the columns that the reconstruction multiplies.
+//! The weights are stored as the columns that the reconstruction multiplies. Most are zero, and
+//! those at either end of a column are skipped.
 
-use core::array;
+use core::iter::zip;
+
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::activation::Activation;
-use super::matrix::Matrix;
-use super::patches::{self, Patches};
-use super::{Buffers, Layer, Placement, Plan, carve};
-use crate::Shape;
-use crate::format::{FactorRecord, MAX_PATCH, Reader, Rescale};
-use crate::tile::{MAX_STEPS, Pair, Tile};
+use super::matrix::{Columns, Matrix, Room, live};
+use super::patches::{self, Corners};
+use super::{Buffers, Cost, Layer, Placement, Plan, carve};
+use crate::format::{FactorRecord, MAX_PATCH, Packing, Reader, Rescale};
+use crate::tile::plain::{self, unroll};
+use crate::tile::{Input, LANES, MAX_STEPS, Pair, Runs, Tile};
+use crate::{Shape, wide};
+
+/// The weights of two filters at `L` positions.
+type Weights<const L: usize> = [[i16; 2]; L];
 
 pub struct Factor<'a> {
     record: &'a FactorRecord,
@@ -29,7 +36,8 @@ pub struct Factor<'a> {
 }
 
 impl<'a> Layer<'a> for Factor<'a> {
-    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self> {
+    #[inline(never)]
+    fn parse(body: &mut Reader<'a>, input: Shape, _packing: Packing) -> Option<Self> {
         let record: &FactorRecord = body.record()?;
         let &FactorRecord { filters, signs, window, passes, threshold, limit, .. } = record;
         let positions = Shape { channels: filters, ..window.positions(input)? };
@@ -53,195 +61,214 @@ impl<'a> Layer<'a> for Factor<'a> {
             zeros: body.padded(input.channels)?,
             steps: body.slice(filters.div_ceil(2) as usize)?,
             activation: Activation::parse(body, output.channels, record.table_bytes)?,
-            analysis: Matrix::parse(body, filters, depth)?,
-            synthesis: Matrix::parse(body, depth as u32, filters as usize)?,
+            analysis: Matrix::parse(body, Packing::Quads, filters, depth)?,
+            synthesis: Matrix::parse(body, Packing::Quads, depth as u32, filters as usize)?,
         })
     }
 
+    /// The word for each output channel lets a core round the positions up to its own lanes.
     fn plan(&self, lanes: usize) -> Plan {
-        let weights = self.positions.pixels().next_multiple_of(lanes) * self.synthesis.steps;
-        let words = weights + self.input.values() + self.output.channels as usize;
-        let depth = self.record.window.patch(self.input).values() as u64;
-        Plan {
-            name: "factor",
-            output: self.output,
-            placement: Placement::WithError,
-            work_bytes: patches::work_bytes(self.analysis.steps, lanes) + 4 * words,
-            macs: 2 * u64::from(self.record.passes) * self.positions.values() as u64 * depth,
-            filters: self.record.filters,
-        }
+        let positions = self.positions.pixels().div_ceil(lanes.max(1)) * lanes;
+        let words =
+            positions * self.synthesis.steps + self.input.values() + self.output.channels as usize;
+        let work_bytes = patches::work_bytes(self.analysis.steps, lanes) + 4 * words;
+        Plan { output: self.output, placement: Placement::WithError, work_bytes }
+    }
+
+    fn cost(&self) -> Cost {
+        let products = self.positions.values() as u64 * self.depth() as u64;
+        Cost { macs: 2 * u64::from(self.record.passes) * products, filters: self.record.filters }
     }
 
     #[inline(always)]
-    fn run<const L: usize>(&self, tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
-        let work = &mut buffers.work;
-        let mut patches = Patches::<L>::carve(work, self.input, self.record.window)?;
-        let groups = self.positions.pixels().div_ceil(L);
-        let weights = carve::<[Pair; L]>(work, groups * self.synthesis.steps)?;
-        let residual = carve::<i32>(work, self.input.values())?;
-        let peaks = carve::<i32>(work, self.output.channels as usize)?;
+    fn run<const L: usize, T: Tile<L>>(&self, tile: T, buffers: Buffers) -> Option<()> {
+        let Buffers { input, output, mut work } = buffers;
+        // A chip's work memory may have less to spare than the sums of two pairs of rows.
+        let (mut least, groups) = ([0; 4 * LANES], self.positions.pixels().div_ceil(L));
+        let columns = patches::carve_columns::<L>(&mut work, self.analysis.steps)?;
+        let weights = carve::<Weights<L>>(&mut work, groups * self.synthesis.steps)?;
+        let residual = carve::<i32>(&mut work, self.input.values())?;
+        let mut room = self.analysis.room(work, &mut least)?;
 
-        weights.fill([Pair([0; 2]); L]);
-        for ((value, &byte), &zero) in residual.iter_mut().zip(buffers.input).zip(self.zeros()) {
-            *value = i32::from(byte) - i32::from(zero);
-        }
-        for _ in 0..self.record.passes {
-            for (group, weights) in weights.chunks_exact_mut(self.synthesis.steps).enumerate() {
-                tile.outlined(
-                    #[inline(always)]
-                    || patches.gather(residual, &self.corners(group), |value| value as i16),
-                )?;
-                tile.outlined(
-                    #[inline(always)]
-                    || self.step(tile, patches.columns, weights),
-                );
+        weights.as_mut_bytes().fill(0);
+        residual.as_mut_bytes().fill(0);
+        self.subtract_from(tile, input, Rescale { bias: 0, multiplier: 0 }, residual);
+        // Each pass steps all weights, and then reconstructs from them.
+        for half in 0..2 * self.record.passes {
+            let (is_step, mut rest) = (half % 2 == 0, &mut *weights);
+            let mut positions = Corners::new(self.input, self.positions, [1, 1]);
+            if !is_step {
+                residual.as_mut_bytes().fill(0);
             }
-            residual.fill(0);
-            for (group, weights) in weights.chunks_exact(self.synthesis.steps).enumerate() {
-                tile.outlined(
-                    #[inline(always)]
-                    || self.reconstruct(tile, group, weights, patches.taps(), residual),
-                );
+            while let Some(weights) = rest.split_off_mut(..self.synthesis.steps) {
+                let work = (&positions.next_lanes(), &mut *columns, &mut room);
+                match is_step {
+                    true => self.step(tile, work, residual, weights),
+                    false => self.reconstruct(tile, work, weights, residual),
+                }?;
             }
-            tile.outlined(
-                #[inline(always)]
-                || self.subtract_from(buffers.input, residual),
-            );
+            if !is_step {
+                self.subtract_from(tile, input, self.record.reconstruction, residual);
+            }
         }
 
-        tile.outlined(
-            #[inline(always)]
-            || self.finish(weights, residual, peaks, buffers.output),
-        )
+        let (map, error) = output.split_last_chunk_mut()?;
+        let squares: u64 = residual.iter().map(|value| u64::from((value * value) as u32)).sum();
+        *error = (wide::divide(squares << 8, residual.len() as u64) as u32).to_le_bytes();
+        self.pool(weights, map)
     }
 }
 
+/// Where a group's positions start in the input, and the memory for its products.
+type Work<'w, 'r, const L: usize> = (&'w [usize; L], &'w mut [[Pair; L]], &'w mut Room<'r, L>);
+
 impl Factor<'_> {
-    /// Writes the pooled weights and the error.
-    #[inline(always)]
-    fn finish<const L: usize>(
+    /// Moves a group's weights by their correlations with the residual, and shrinks them.
+    #[inline(never)]
+    fn step<const L: usize>(
         &self,
-        weights: &[[Pair; L]],
+        tile: impl Tile<L>,
+        (corners, steps, room): Work<L>,
         residual: &[i32],
-        peaks: &mut [i32],
-        output: &mut [u8],
+        weights: &mut [Weights<L>],
     ) -> Option<()> {
-        let (map, error) = output.split_last_chunk_mut()?;
-        let squares: u64 = residual.iter().map(|value| value.pow(2) as u64).sum();
-        *error = (((squares << 8).checked_div(residual.len() as u64)?) as u32).to_le_bytes();
-        for (block, pixel) in map.chunks_exact_mut(peaks.len()).enumerate() {
-            self.pool(block, weights, peaks)?;
-            self.activation.apply(peaks.iter().map(|peak| peak << FactorRecord::PEAK_SHIFT), pixel);
+        tile.outlined(
+            #[inline(always)]
+            || {
+                plain::gather(
+                    residual,
+                    corners,
+                    Runs::new(self.record.window, self.input),
+                    steps,
+                    |value| value as Input,
+                )
+            },
+        )?;
+        let (threshold, limit) = (self.record.threshold as i32, self.record.limit as i32);
+        let (columns, mut pair) = (Columns { first_step: 0, steps, run: MAX_STEPS }, 0);
+        while pair < self.analysis.row_pairs {
+            let sums = self.analysis.times_columns(tile, pair, &columns, room)?;
+            let filters = zip(sums, zip(weights.get_mut(pair..)?, self.steps.get(pair..)?));
+            tile.outlined(
+                #[inline(always)]
+                || {
+                    for (sums, (weights, steps)) in filters {
+                        for (lane, pair) in weights.iter_mut().enumerate() {
+                            unroll!(row in 2 => {
+                                let change = steps[row].apply_floor(sums[row][lane]);
+                                let moved = change.wrapping_add(pair[row].into());
+                                let shrunk = moved - moved.min(threshold).max(-threshold);
+                                pair[row] = shrunk.min(limit).max(-limit) as i16;
+                            });
+                        }
+                    }
+                },
+            );
+            pair += sums.len();
         }
         Some(())
     }
 
-    fn zeros(&self) -> impl Iterator<Item = &u8> {
-        self.zeros.iter().cycle()
-    }
-
-    /// Where each of a group's positions starts in the input. Lanes past the last repeat it.
-    #[inline(always)]
-    fn corners<const L: usize>(&self, group: usize) -> [usize; L] {
-        let width = self.positions.width as usize;
-        array::from_fn(|lane| {
-            let position = (group * L + lane).min(self.positions.pixels() - 1);
-            self.input.offset(position / width, position % width)
-        })
-    }
-
-    /// Moves a group's weights by their correlations with the columns, and shrinks them.
-    #[inline(always)]
-    fn step<const L: usize>(
-        &self,
-        tile: impl Tile<L>,
-        columns: &[[Pair; L]],
-        weights: &mut [[Pair; L]],
-    ) {
-        let (threshold, limit) = (self.record.threshold as i32, self.record.limit as i32);
-        self.analysis.times_columns(
-            tile,
-            columns,
-            MAX_STEPS,
-            weights.iter_mut().zip(self.steps),
-            #[inline(always)]
-            |(weights, steps), sums| {
-                for (lane, Pair(pair)) in weights.iter_mut().enumerate() {
-                    for row in 0..2 {
-                        let change = steps[row].apply_floor(sums[row][lane]);
-                        let moved = change.wrapping_add(pair[row].into());
-                        let shrunk = moved - moved.min(threshold).max(-threshold);
-                        pair[row] = shrunk.min(limit).max(-limit) as i16;
-                    }
-                }
-            },
-        );
-    }
-
-    /// Adds a group's filters, times their weights, to the sums.
-    #[inline(always)]
+    /// Adds a group's filters, times their weights, to the map.
+    #[inline(never)]
     fn reconstruct<const L: usize>(
         &self,
         tile: impl Tile<L>,
-        group: usize,
-        weights: &[[Pair; L]],
-        taps: &[[u32; 2]],
+        (corners, buffer, room): Work<L>,
+        weights: &[Weights<L>],
         map: &mut [i32],
+    ) -> Option<()> {
+        // Lanes past the last position repeat it.
+        let lanes = 1 + corners.iter().position(|corner| Some(corner) == corners.last())?;
+        let run = FactorRecord::MAX_LIMIT.checked_div(self.record.limit)? as usize;
+        let mut live = live(weights, |&[x, y]| (x | y).into());
+        if live.end == 1 && weights.first()?.as_bytes().iter().all(|&byte| byte == 0) {
+            return Some(());
+        }
+        while !live.is_empty() {
+            let steps = as_pairs(weights.get(live.clone())?, buffer)?;
+            let (columns, mut pair) = (Columns { first_step: live.start, steps, run }, 0);
+            let mut taps = Runs::new(self.record.window, self.input).taps();
+            while pair < self.synthesis.row_pairs {
+                let sums = self.synthesis.times_columns(tile, pair, &columns, room)?;
+                for sums in sums.as_flattened().iter().take(self.depth() - 2 * pair) {
+                    let map = map.get_mut(taps()..)?;
+                    unroll!(lane in L => if lane < lanes {
+                        let value = map.get_mut(corners[lane])?;
+                        *value = value.wrapping_add(sums[lane]);
+                    });
+                }
+                pair += sums.len();
+            }
+            live.start += steps.len();
+        }
+        Some(())
+    }
+
+    fn depth(&self) -> usize {
+        self.record.window.patch(self.input).values()
+    }
+
+    /// Replaces the sums with the input less the reconstruction that they stand for.
+    #[inline(never)]
+    fn subtract_from<const L: usize>(
+        &self,
+        tile: impl Tile<L>,
+        input: &[u8],
+        back: Rescale,
+        sums: &mut [i32],
     ) {
-        let (corners, count) = (self.corners::<L>(group), self.positions.pixels() - group * L);
-        self.synthesis.times_columns(
-            tile,
-            weights,
-            (FactorRecord::MAX_LIMIT / self.record.limit) as usize,
-            taps.iter(),
+        tile.outlined(
             #[inline(always)]
-            |taps, sums| {
-                for (&tap, sums) in taps.iter().zip(sums) {
-                    for (corner, sum) in corners.iter().zip(sums).take(count) {
-                        if let Some(value) = map.get_mut(corner + tap as usize) {
-                            *value = value.wrapping_add(sum);
-                        }
-                    }
+            || {
+                for ((value, &byte), &zero) in zip(zip(sums, input), self.zeros.iter().cycle()) {
+                    let centred = i32::from(byte) - i32::from(zero);
+                    *value = centred.wrapping_sub(back.apply_floor(*value)).clamp(-255, 255);
                 }
             },
         );
     }
 
-    /// Replaces the sums with the input less the reconstruction that they stand for.
-    #[inline(always)]
-    fn subtract_from(&self, input: &[u8], sums: &mut [i32]) {
-        for ((value, &byte), &zero) in sums.iter_mut().zip(input).zip(self.zeros()) {
-            let reconstruction = self.record.reconstruction.apply_floor(*value);
-            *value =
-                (i32::from(byte) - i32::from(zero)).wrapping_sub(reconstruction).clamp(-255, 255);
-        }
-    }
-
-    /// Finds each channel's largest weight in a block.
-    #[inline(always)]
-    fn pool<const L: usize>(
-        &self,
-        block: usize,
-        weights: &[[Pair; L]],
-        peaks: &mut [i32],
-    ) -> Option<()> {
-        let (height, width) =
-            (self.record.pooling.height as usize, self.record.pooling.width as usize);
-        let (row, column) =
-            (block / self.output.width as usize, block % self.output.width as usize);
-        peaks.fill(i32::MIN);
-        for y in row * height..(row + 1) * height {
-            for x in column * width..(column + 1) * width {
-                let position = y * self.positions.width as usize + x;
-                let pairs = weights.get(position / L * self.synthesis.steps..)?;
-                let weights = pairs.iter().flat_map(|lanes| lanes[position % L].0);
-                for (peaks, weight) in peaks.chunks_mut(self.record.signs as usize).zip(weights) {
-                    for (peak, sign) in peaks.iter_mut().zip([1, -1]) {
-                        *peak = (*peak).max(sign * i32::from(weight));
+    /// Writes each channel's largest weight in each block.
+    #[inline(never)]
+    fn pool<const L: usize>(&self, weights: &[Weights<L>], map: &mut [u8]) -> Option<()> {
+        let (pooling, mut bytes) = (self.record.pooling, map.iter_mut());
+        let grid = Shape { channels: 1, ..self.positions };
+        let mut blocks = Corners::new(grid, self.output, [pooling.height, pooling.width]);
+        for _ in 0..self.output.pixels() {
+            let ([corner], mut rescales) = (blocks.next_lanes(), self.activation.rescales.iter());
+            for filter in 0..self.record.filters as usize {
+                let (mut low, mut high) = (i32::MAX, i32::MIN);
+                for y in 0..pooling.height as usize {
+                    let start = corner + grid.offset(y, 0);
+                    for position in start..start + pooling.width as usize {
+                        let lanes =
+                            weights.get(position / L * self.synthesis.steps + filter / 2)?;
+                        let weight = i32::from(lanes[position % L][filter % 2]);
+                        (low, high) = (low.min(weight), high.max(weight));
                     }
+                }
+                for sign in 0..self.record.signs {
+                    let peak = if sign == 0 { high } else { -low } << FactorRecord::PEAK_SHIFT;
+                    *bytes.next()? = self.activation.byte(rescales.next()?.apply_floor(peak));
                 }
             }
         }
         Some(())
     }
+}
+
+/// The weights as a tile's inputs. Where those are wider, it gives as many as fit the buffer.
+#[inline(always)]
+fn as_pairs<'p, const L: usize>(
+    weights: &'p [Weights<L>],
+    buffer: &'p mut [[Pair; L]],
+) -> Option<&'p [[Pair; L]]> {
+    if size_of::<Input>() == size_of::<i16>() {
+        return <[[Pair; L]]>::ref_from_bytes(weights.as_bytes()).ok();
+    }
+    for (pair, &[x, y]) in zip(buffer.as_flattened_mut(), weights.as_flattened()) {
+        *pair = Pair::new([x.into(), y.into()]);
+    }
+    buffer.get(..weights.len().min(buffer.len()))
 }

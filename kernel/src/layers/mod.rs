@@ -12,6 +12,7 @@ mod matrix;
 mod normalize;
 mod patches;
 mod rbm;
+mod region;
 mod signed;
 
 pub use matrix::Matrix;
@@ -20,19 +21,23 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::Shape;
 use crate::format::{
     AnomalyRecord, AverageRecord, CollectRecord, ConvRecord, DenseRecord, FactorRecord,
-    LinearRecord, NormalizeRecord, RbmRecord, Reader, SignedRecord,
+    LayerHeader, LinearRecord, NormalizeRecord, Packing, RbmRecord, Reader, SignedRecord,
 };
 use crate::tile::Tile;
 
-/// What the model needs to know of a layer to place its buffers and describe it.
+/// What the model needs to know of a layer to place its buffers.
 #[derive(Clone, Copy)]
 pub struct Plan {
-    pub name: &'static str,
     /// What the next layer takes.
     pub output: Shape,
     pub placement: Placement,
     /// Temporary memory, a multiple of 4.
     pub work_bytes: usize,
+}
+
+/// What a layer computes for one image.
+#[derive(Default)]
+pub struct Cost {
     pub macs: u64,
     /// Zero unless the layer is a convolution.
     pub filters: u32,
@@ -57,15 +62,7 @@ pub enum Placement {
 }
 
 impl Plan {
-    fn without_weights(
-        name: &'static str,
-        output: Shape,
-        placement: Placement,
-        work_bytes: usize,
-    ) -> Self {
-        Self { name, output, placement, work_bytes, macs: 0, filters: 0 }
-    }
-
+    #[inline(never)]
     pub fn output_bytes(&self) -> usize {
         match self.placement {
             Placement::Scores { map_bytes, .. } => {
@@ -80,6 +77,7 @@ impl Plan {
 }
 
 /// A layer's memory, sized by its [`Plan`]. `work` and the scores are aligned to 4.
+#[derive(Default)]
 pub struct Buffers<'a> {
     pub input: &'a [u8],
     pub output: &'a mut [u8],
@@ -87,26 +85,46 @@ pub struct Buffers<'a> {
 }
 
 trait Layer<'a>: Sized {
-    /// Reads and checks a record. Once that succeeds, nothing in the layer may panic.
-    fn parse(body: &mut Reader<'a>, input: Shape) -> Option<Self>;
+    /// Reads and checks a record. Once that succeeds, nothing in the layer may fail.
+    fn parse(body: &mut Reader<'a>, input: Shape, packing: Packing) -> Option<Self>;
+
+    /// The checks that are made only when a file is opened.
+    fn is_sound(&self, packing: Packing) -> bool {
+        packing == Packing::Quads
+    }
 
     /// The layer's needs when it works on `lanes` columns at a time.
     fn plan(&self, lanes: usize) -> Plan;
 
+    fn cost(&self) -> Cost {
+        Cost::default()
+    }
+
     /// Computes the output. Gives `None` only if the buffers are smaller than planned.
-    fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: Buffers) -> Option<()>;
+    fn run<const L: usize, T: Tile<L>>(&self, tile: T, buffers: Buffers) -> Option<()>;
 }
 
 /// A record of any kind, on an input. It is parsed where it is used, so that the stack never holds
 /// more than one kind's view.
 #[derive(Clone, Copy)]
 pub struct AnyLayer<'a> {
-    pub kind: u32,
+    pub kind: u16,
+    pub packing: Packing,
     pub body: &'a [u8],
     pub input: Shape,
 }
 
 impl<'a> AnyLayer<'a> {
+    /// Gives `None` if the packing is unknown.
+    pub fn new(header: &LayerHeader, body: &'a [u8], input: Shape) -> Option<Self> {
+        Some(Self {
+            kind: header.kind,
+            packing: Packing::from_number(header.packing)?,
+            body,
+            input,
+        })
+    }
+
     /// Runs an RBM from its output to its input. Gives `None` for any other layer.
     pub fn reconstruct(&self, buffers: Buffers) -> Option<()> {
         self.parse::<rbm::Rbm>().filter(|_| self.kind == RbmRecord::KIND)?.reconstruct(buffers)
@@ -114,34 +132,78 @@ impl<'a> AnyLayer<'a> {
 
     #[inline(always)]
     fn parse<Kind: Layer<'a>>(&self) -> Option<Kind> {
+        Kind::parse(&mut Reader(self.body), self.input, self.packing)
+    }
+
+    #[inline(always)]
+    fn plan_as<Kind: Layer<'a>>(&self, lanes: usize, checks: bool) -> Option<Plan> {
         let mut body = Reader(self.body);
-        Kind::parse(&mut body, self.input).filter(|_| body.0.is_empty())
+        let layer = Kind::parse(&mut body, self.input, self.packing);
+        let layer = layer.as_ref()?;
+        (!checks || body.0.is_empty() && layer.is_sound(self.packing)).then(|| layer.plan(lanes))
+    }
+
+    #[inline(never)]
+    fn run_as<Kind: Layer<'a>, const L: usize>(
+        &self,
+        tile: impl Tile<L>,
+        buffers: &mut Buffers,
+    ) -> Option<()> {
+        self.parse::<Kind>().as_ref()?.run(tile, core::mem::take(buffers))
     }
 }
 
-/// Lists the kinds of layer, each with the record that names it in a file.
+/// Lists the kinds of layer, each with its name, which is also its feature, and its record.
 macro_rules! kinds {
-    ($($module:ident::$kind:ident = $record:ident,)*) => {
-        impl AnyLayer<'_> {
-            pub fn is_known(&self) -> bool {
-                matches!(self.kind, $($record::KIND)|*)
+    ($($name:literal => $module:ident::$kind:ident = $record:ident,)*) => {
+        /// The name of the kind with this number in a file.
+        pub fn name(kind: u16) -> Option<&'static str> {
+            match kind {
+                $($record::KIND => Some($name),)*
+                _ => None,
             }
+        }
 
-            /// Gives `None` unless the body is exactly one valid record for the input.
-            #[inline(never)]
-            pub fn plan(&self, lanes: usize) -> Option<Plan> {
+        impl AnyLayer<'_> {
+            /// Whether the kind exists, and if so whether this build has the code for the layer.
+            pub fn is_built(&self) -> Option<bool> {
+                let has_packing = match self.packing {
+                    Packing::Quads => true,
+                    Packing::Nibbles => cfg!(feature = "nibbles"),
+                    Packing::Bytes => cfg!(feature = "bytes"),
+                };
                 match self.kind {
-                    $($record::KIND => Some(self.parse::<$module::$kind>()?.plan(lanes)),)*
+                    $($record::KIND => Some(cfg!(feature = $name) && has_packing),)*
                     _ => None,
                 }
             }
 
-            pub fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: Buffers) -> Option<()> {
+            /// If it `checks`, it gives `None` unless the body is exactly one valid record for the input.
+            #[inline(never)]
+            pub fn plan(&self, lanes: usize, checks: bool) -> Option<Plan> {
                 match self.kind {
-                    $($record::KIND => tile.outlined(
-                        #[inline(always)]
-                        || self.parse::<$module::$kind>()?.run(tile, buffers),
-                    ),)*
+                    $($record::KIND if cfg!(feature = $name) => {
+                        self.plan_as::<$module::$kind>(lanes, checks)
+                    })*
+                    _ => None,
+                }
+            }
+
+            pub fn cost(&self) -> Option<Cost> {
+                match self.kind {
+                    $($record::KIND if cfg!(feature = $name) => {
+                        Some(self.parse::<$module::$kind>()?.cost())
+                    })*
+                    _ => None,
+                }
+            }
+
+            #[inline(always)]
+            pub fn run<const L: usize>(&self, tile: impl Tile<L>, buffers: &mut Buffers) -> Option<()> {
+                match self.kind {
+                    $($record::KIND if cfg!(feature = $name) => {
+                        self.run_as::<$module::$kind, L>(tile, buffers)
+                    })*
                     _ => None,
                 }
             }
@@ -150,16 +212,16 @@ macro_rules! kinds {
 }
 
 kinds! {
-    dense::Dense = DenseRecord,
-    conv::Conv = ConvRecord,
-    average::Average = AverageRecord,
-    linear::Linear = LinearRecord,
-    normalize::Normalize = NormalizeRecord,
-    factor::Factor = FactorRecord,
-    signed::Signed = SignedRecord,
-    collect::Collect = CollectRecord,
-    rbm::Rbm = RbmRecord,
-    anomaly::Anomaly = AnomalyRecord,
+    "dense" => dense::Dense = DenseRecord,
+    "conv" => conv::Conv = ConvRecord,
+    "average" => average::Average = AverageRecord,
+    "linear" => linear::Linear = LinearRecord,
+    "normalize" => normalize::Normalize = NormalizeRecord,
+    "factor" => factor::Factor = FactorRecord,
+    "signed" => signed::Signed = SignedRecord,
+    "collect" => collect::Collect = CollectRecord,
+    "rbm" => rbm::Rbm = RbmRecord,
+    "anomaly" => anomaly::Anomaly = AnomalyRecord,
 }
 
 /// Takes `count` values off the front of a work buffer.

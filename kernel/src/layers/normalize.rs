@@ -2,9 +2,10 @@
 
 use super::{Buffers, Layer, Placement, Plan, carve};
 use crate::Shape;
-use crate::contrast::Gain;
-use crate::format::{MAX_PATCH, NormalizeRecord, Reader};
+use crate::contrast::scaling;
+use crate::format::{MAX_PATCH, NormalizeRecord, Packing, Reader};
 use crate::tile::Tile;
+use crate::tile::plain::unroll;
 
 pub struct Normalize<'a> {
     record: &'a NormalizeRecord,
@@ -12,7 +13,8 @@ pub struct Normalize<'a> {
 }
 
 impl<'a> Layer<'a> for Normalize<'a> {
-    fn parse(body: &mut Reader<'a>, shape: Shape) -> Option<Self> {
+    #[inline(never)]
+    fn parse(body: &mut Reader<'a>, shape: Shape, _packing: Packing) -> Option<Self> {
         let record: &NormalizeRecord = body.record()?;
         record.window.positions(shape)?;
         let is_valid = record.window.stride == 1
@@ -24,52 +26,64 @@ impl<'a> Layer<'a> for Normalize<'a> {
 
     fn plan(&self, _lanes: usize) -> Plan {
         let work_bytes = self.shape.width as usize * size_of::<Sums>();
-        Plan::without_weights("normalize", self.shape, Placement::Beside, work_bytes)
+        Plan { output: self.shape, placement: Placement::Beside, work_bytes }
     }
 
     /// The window's sums follow it: a row or a column comes in and another leaves.
     #[inline(always)]
-    fn run<const L: usize>(&self, _tile: impl Tile<L>, mut buffers: Buffers) -> Option<()> {
-        let &NormalizeRecord { window, floor, gain: contrast } = self.record;
-        let (height, width) = (window.height as usize, window.width as usize);
-        let (channels, depth) = (self.shape.channels as usize, window.patch(self.shape).values());
+    fn run<const L: usize, T: Tile<L>>(&self, _tile: T, mut buffers: Buffers) -> Option<()> {
         let columns = carve::<Sums>(&mut buffers.work, self.shape.width as usize)?;
-        let rows = || buffers.input.chunks_exact(self.shape.row_values());
-        let add_row = |columns: &mut [Sums], row: &[u8], sign: i32| {
-            for (column, pixel) in columns.iter_mut().zip(row.chunks_exact(channels)) {
-                pixel.iter().for_each(|&x| add(column, [x.into(), u32::from(x).pow(2)], sign));
-            }
-        };
-
+        let (height, pitch) = (self.record.window.height as usize, self.shape.row_values());
+        let (rows, mut end) = (self.shape.height as usize, 0);
         columns.fill([0; 2]);
-        rows().take(height).for_each(|row| add_row(columns, row, 1));
-        let mut row_changes = rows().zip(rows().skip(height));
-        let output = buffers.output.chunks_exact_mut(self.shape.row_values());
-        for (y, (row, output)) in rows().zip(output).enumerate() {
-            if y > height / 2
-                && let Some((leaving, coming)) = row_changes.next()
-            {
-                add_row(columns, leaving, -1);
-                add_row(columns, coming, 1);
+        for y in 0..rows {
+            while end < (y.saturating_sub(height / 2) + height).min(rows) {
+                self.add_row(columns, buffers.input.get(end * pitch..)?, 1)?;
+                if let Some(leaving) = end.checked_sub(height) {
+                    self.add_row(columns, buffers.input.get(leaving * pitch..)?, -1)?;
+                }
+                end += 1;
             }
-            let mut sums = [0; 2];
-            columns.iter().take(width).for_each(|&column| add(&mut sums, column, 1));
-            let mut changes = columns.iter().zip(columns.iter().skip(width));
-            let mut gain = Gain::new(sums[0], sums[1], depth as u32, floor);
-            let pixels = row.chunks_exact(channels).zip(output.chunks_exact_mut(channels));
-            for (x, (pixel, output)) in pixels.enumerate() {
-                if x > width / 2
-                    && let Some((&leaving, &coming)) = changes.next()
-                    && leaving != coming
-                {
+            let (row, output) =
+                (buffers.input.get(y * pitch..)?, buffers.output.get_mut(y * pitch..)?);
+            self.normalize_row(columns, row, output)?;
+        }
+        Some(())
+    }
+}
+
+impl Normalize<'_> {
+    #[inline(never)]
+    fn add_row(&self, columns: &mut [Sums], mut row: &[u8], sign: i32) -> Option<()> {
+        for column in columns {
+            for &byte in row.split_off(..self.shape.channels as usize)? {
+                add(column, [byte.into(), u32::from(byte) * u32::from(byte)], sign);
+            }
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn normalize_row(&self, columns: &[Sums], row: &[u8], output: &mut [u8]) -> Option<()> {
+        let &NormalizeRecord { window, floor, gain: contrast } = self.record;
+        let (width, depth) = (window.width as usize, window.patch(self.shape).values() as u32);
+        let (mut values, mut sums, mut end) = (output.iter_mut().zip(row), [0; 2], 0);
+        let (mut gain, mut gain_of) = (scaling([0; 2], depth, floor, 0), [0; 2]);
+        for x in 0..columns.len() {
+            while end < (x.saturating_sub(width / 2) + width).min(columns.len()) {
+                add(&mut sums, *columns.get(end)?, 1);
+                if let Some(&leaving) = columns.get(end.wrapping_sub(width)) {
                     add(&mut sums, leaving, -1);
-                    add(&mut sums, coming, 1);
-                    gain = Gain::new(sums[0], sums[1], depth as u32, floor);
                 }
-                for (output, &byte) in output.iter_mut().zip(pixel) {
-                    let level = (gain.apply(byte) * contrast as i32 + (1 << 15)) >> 16;
-                    *output = (128 + level).clamp(0, 255) as u8;
-                }
+                end += 1;
+            }
+            if sums[0] != gain_of[0] || sums[1] != gain_of[1] {
+                (gain, gain_of) = (scaling(sums, depth, floor, 0), sums);
+            }
+            for _ in 0..self.shape.channels {
+                let (output, &byte) = values.next()?;
+                let level = (gain.apply(byte.into()) * contrast as i32 + (1 << 15)) >> 16;
+                *output = (128 + level).clamp(0, 255) as u8;
             }
         }
         Some(())
@@ -81,7 +95,5 @@ type Sums = [u32; 2];
 
 #[inline(always)]
 fn add(sums: &mut Sums, values: Sums, sign: i32) {
-    for (sum, value) in sums.iter_mut().zip(values) {
-        *sum = sum.wrapping_add(value.wrapping_mul(sign as u32));
-    }
+    unroll!(i in 2 => sums[i] = sums[i].wrapping_add(values[i].wrapping_mul(sign as u32)));
 }

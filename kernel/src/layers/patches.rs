@@ -1,80 +1,70 @@
-//! Copying the patches under a window into the columns that the tiles multiply.
+//! Where patches start, and the columns that they are copied into.
 
 use super::carve;
+use super::matrix::MOST_SUMS;
+use crate::Shape;
 use crate::tile::{LANES, Pair};
-use crate::{Shape, Window};
-
-/// A tile's columns, and where each of their values lies from its patch's corner.
-pub struct Patches<'a, const L: usize> {
-    pub columns: &'a mut [[Pair; L]],
-    taps: &'a [[u32; 2]],
-    /// From a patch's first value to just past its last.
-    span: usize,
-}
-
-/// The work memory of [`Patches::carve`], for patches of this many pairs.
-pub fn work_bytes(steps: usize, lanes: usize) -> usize {
-    alignment(lanes) - 4 + steps * (lanes * size_of::<Pair>() + size_of::<[u32; 2]>())
-}
-
-impl<'a, const L: usize> Patches<'a, L> {
-    /// Takes its memory off `work`. That then starts, as the columns do, where a vector can.
-    #[inline(always)]
-    pub fn carve(work: &mut &'a mut [u8], input: Shape, window: Window) -> Option<Self> {
-        let patch = window.patch(input);
-        let steps = patch.values().div_ceil(2);
-        let taps = carve::<[u32; 2]>(work, steps)?;
-        let skip = work.as_ptr().addr().wrapping_neg() % alignment(L);
-        carve::<u8>(work, skip)?;
-
-        // Padding repeats the corner.
-        taps.fill([0; 2]);
-        let rows = taps.as_flattened_mut().chunks_mut(patch.row_values());
-        for (y, row) in rows.take(patch.height as usize).enumerate() {
-            row.iter_mut().zip(input.offset(y, 0)..).for_each(|(tap, offset)| *tap = offset as u32);
-        }
-        let span = input.offset(patch.height as usize - 1, patch.width as usize);
-        Some(Self { columns: carve(work, steps)?, taps, span })
-    }
-
-    /// Where each pair of a patch's values lies from its corner.
-    pub fn taps(&self) -> &'a [[u32; 2]] {
-        self.taps
-    }
-
-    /// Copies the patch at each corner into its lane of the columns.
-    #[inline(always)]
-    pub fn gather<T: Copy>(
-        &mut self,
-        map: &[T],
-        corners: &[usize; L],
-        narrow: impl Fn(T) -> i16,
-    ) -> Option<()> {
-        // With one length for all lanes, a tap's bounds are checked once.
-        let mut patches = [map; L];
-        for (patch, &corner) in patches.iter_mut().zip(corners) {
-            *patch = map.get(corner..)?.get(..self.span)?;
-        }
-        fill(self.columns, self.taps, patches, narrow)
-    }
-}
-
-#[inline(always)]
-fn fill<const L: usize, T: Copy>(
-    columns: &mut [[Pair; L]],
-    taps: &[[u32; 2]],
-    patches: [&[T]; L],
-    narrow: impl Fn(T) -> i16,
-) -> Option<()> {
-    for (step, &[x, y]) in columns.iter_mut().zip(taps) {
-        for (pair, patch) in step.iter_mut().zip(patches) {
-            *pair = Pair([narrow(*patch.get(x as usize)?), narrow(*patch.get(y as usize)?)]);
-        }
-    }
-    Some(())
-}
 
 /// Vectors of columns start on a cache line. A microcontroller's few need only whole words.
-fn alignment(lanes: usize) -> usize {
-    if lanes > LANES { 64 } else { 4 }
+const LINE: usize = 64;
+
+/// The work memory of [`carve_columns`], and some to spare for wider inputs and for stored sums.
+pub fn work_bytes(steps: usize, lanes: usize) -> usize {
+    let beside_vectors = if lanes > LANES { LINE + MOST_SUMS * size_of::<[i32; 2]>() } else { 0 };
+    beside_vectors + steps * 4 * (lanes + 2)
+}
+
+/// Takes columns off `work`. They start where a vector can, and so does what follows.
+#[inline(always)]
+pub fn carve_columns<'a, const L: usize>(
+    work: &mut &'a mut [u8],
+    steps: usize,
+) -> Option<&'a mut [[Pair; L]]> {
+    if L > LANES {
+        work.split_off_mut(..work.as_ptr().addr().wrapping_neg() % LINE)?;
+    }
+    carve(work, steps)
+}
+
+/// The places in a map of a grid's points, row by row. It repeats the last for ever.
+pub struct Corners {
+    next: usize,
+    row_start: usize,
+    /// The points after the next one in its row, and in all.
+    left: [usize; 2],
+    width: usize,
+    /// From one row to the next, and from one point to the next.
+    pitches: [usize; 2],
+}
+
+impl Corners {
+    /// The points are this many pixels apart, down and across.
+    pub fn new(map: Shape, grid: Shape, [down, across]: [u32; 2]) -> Self {
+        // A pitch may be of any size if it is never taken.
+        let pitches = [
+            map.row_values().wrapping_mul(down as usize),
+            (map.channels as usize).wrapping_mul(across as usize),
+        ];
+        let width = grid.width as usize;
+        Self { next: 0, row_start: 0, left: [width - 1, grid.pixels() - 1], width, pitches }
+    }
+
+    #[inline(never)]
+    pub fn next_lanes<const L: usize>(&mut self) -> [usize; L] {
+        let mut corners = [0; L];
+        for corner in &mut corners {
+            *corner = self.next;
+            match self.left {
+                [_, 0] => {}
+                [0, all] => {
+                    self.row_start += self.pitches[0];
+                    (self.next, self.left) = (self.row_start, [self.width - 1, all - 1]);
+                }
+                [row, all] => {
+                    (self.next, self.left) = (self.next + self.pitches[1], [row - 1, all - 1])
+                }
+            }
+        }
+        corners
+    }
 }

@@ -7,9 +7,9 @@ use zerocopy::little_endian::I32;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::anomaly::{MAX_FEATURES, squared_distance};
-use crate::format::{BasisRecord, Reader, Rescale};
+use crate::format::{BasisRecord, Packing, Reader, Rescale};
 use crate::layers::Matrix;
-use crate::tile::{LANES, MAX_STEPS, Native};
+use crate::tile::Native;
 
 const MAX_DIRECTIONS: usize = BasisRecord::MAX_DIRECTIONS;
 
@@ -30,6 +30,7 @@ pub struct Point<'a> {
 }
 
 impl<'a> Basis<'a> {
+    #[inline(never)]
     pub fn parse(file: &mut Reader<'a>) -> Option<Self> {
         let record: &BasisRecord = file.record()?;
         let (features, count) = (record.features as usize, record.directions as usize);
@@ -39,7 +40,7 @@ impl<'a> Basis<'a> {
         Some(Self {
             record,
             rescales: file.slice(count)?,
-            directions: Matrix::parse(file, record.directions, features)?,
+            directions: Matrix::parse(file, Packing::Quads, record.directions, features)?,
             means: file.padded(record.means.checked_mul((features + 4 * count) as u32)?)?,
         })
     }
@@ -58,14 +59,14 @@ impl<'a> Basis<'a> {
 
     pub fn means(&self) -> impl Iterator<Item = Point<'a>> {
         let pitch = self.record.features as usize + self.coordinate_bytes();
-        self.means.chunks_exact(pitch).filter_map(|bytes| Some(self.point(bytes)?.0))
+        self.means.chunks_exact(pitch.max(1)).filter_map(|bytes| Some(self.point(bytes)?.0))
     }
 
     /// The coordinates of features, and zeros after them.
     #[inline(never)]
     pub fn coordinates(&self, features: &[u8]) -> [I32; MAX_DIRECTIONS] {
-        let mut work = [0u32; MAX_DIRECTIONS + MAX_STEPS];
-        let sums = self.directions.times_bytes::<LANES>(Native, features, work.as_mut_bytes());
+        let mut work = [0u32; 3 * MAX_DIRECTIONS];
+        let sums = self.directions.times_bytes(Native, features, work.as_mut_bytes());
         let mut coordinates = [I32::ZERO; MAX_DIRECTIONS];
         let sums = sums.unwrap_or_default().iter().zip(self.rescales);
         for (coordinate, (&sum, rescale)) in coordinates.iter_mut().zip(sums) {

@@ -1,5 +1,7 @@
 //! New classes, each kept as the mean of its examples' features.
 
+use core::iter::zip;
+
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -38,10 +40,8 @@ struct Class {
 }
 
 impl Class {
-    #[inline(never)]
     fn name(&self) -> &str {
-        let name = self.name.split(|&byte| byte == 0).next().unwrap_or_default();
-        str::from_utf8(name).unwrap_or_default()
+        crate::model::text(&self.name)
     }
 }
 
@@ -108,11 +108,11 @@ impl<'a> Classes<'a> {
         let (coordinates, class) = Class::mut_from_suffix(tail).ok()?;
         let weight = class.weight.get().min(MOST_WEIGHT);
         blend(mean, features, [weight, 1], number);
-        coordinates
-            .copy_from_slice(self.basis.coordinates(mean).as_bytes().get(..coordinates.len())?);
+        zip(coordinates, self.basis.coordinates(mean).as_bytes())
+            .for_each(|(to, from)| *to = *from);
         // Welford's update, which the first example has no part in.
-        if let Some(earlier) = weight.checked_sub(1) {
-            class.variance.set(class.variance.get() / weight * earlier + distance / (weight + 1));
+        if let Some(share) = class.variance.get().checked_div(weight) {
+            class.variance.set(share * (weight - 1) + distance / (weight + 1).max(1));
         }
         class.weight.set((weight + 1).min(MOST_WEIGHT));
         class.name.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
@@ -123,7 +123,10 @@ impl<'a> Classes<'a> {
     pub fn forget(&mut self, name: &str) -> bool {
         let Some(index) = self.names().position(|known| known == name) else { return false };
         let size = self.state.layout.slot();
-        self.state.parts().1.copy_within((index + 1) * size.., index * size);
+        let later = self.state.parts().1.get_mut(index * size..).unwrap_or_default();
+        if size <= later.len() {
+            later.copy_within(size.., 0);
+        }
         self.state.slots -= 1;
         true
     }

@@ -51,7 +51,7 @@ struct Layout {
 
 impl Layout {
     fn slot(&self) -> usize {
-        self.features.values() + self.tail
+        (self.features.values() + self.tail).max(1)
     }
 
     #[inline(never)]

@@ -5,6 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Layout, MOST_WEIGHT, State, blend};
 use crate::anomaly::{Anomaly, MILLION, MOST_USUAL, Oddness, Prototypes, Scale};
+use crate::wide::divide;
 use crate::{Error, Model, Output};
 
 /// The most images that the threshold is taken from.
@@ -103,7 +104,7 @@ impl<'a> Normal<'a> {
         for (usual, cell) in usual.iter_mut().zip(cells()?) {
             let most = usual.get().saturating_mul(MOST_USUAL).saturating_add(LEAST_ROOM);
             let cell = if count > 4 { cell.min(most) } else { cell };
-            let step = cell.wrapping_sub(usual.get()) as i32 / count.div_ceil(2) as i32;
+            let step = cell.wrapping_sub(usual.get()) as i32 / (count.div_ceil(2) as i32).max(1);
             usual.set(usual.get().wrapping_add(step as u32));
         }
         let recent = (0..count).map(|age| calibration.recent[number.wrapping_sub(age) % RECENT]);
@@ -115,14 +116,15 @@ impl<'a> Normal<'a> {
     /// two prototypes (Ward 1963). Each takes its turn to be tried, so the cost stays linear in them.
     fn make_room(&mut self, (nearest, distance): (usize, u32)) -> Option<usize> {
         let (layout, number) = (self.0.layout, self.0.examples);
-        let (tried, all) = (number as usize % self.0.slots, prototypes(layout, self.0.view().1));
+        let (tried, all) =
+            ((number as usize).checked_rem(self.0.slots)?, prototypes(layout, self.0.view().1));
         let Some((partner, gap)) = all.nearest(all.get(tried)?, Some(tried)) else {
             return Some(nearest);
         };
         let mut weight_of = |slot| Some(weight(self.0.slot(slot)?.1));
         let (own, theirs) = (weight_of(tried)?, weight_of(partner)?);
         let loss = |a: u32, b: u32, distance| {
-            u64::from(a * b) * u64::from(distance) / u64::from(a + b).max(1)
+            divide(u64::from(a * b) * u64::from(distance), (a + b).into())
         };
         if loss(own, theirs, gap) >= loss(weight_of(nearest)?, 1, distance) {
             return Some(nearest);

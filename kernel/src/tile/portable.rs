@@ -1,30 +1,54 @@
-//! Tiles in plain Rust, for any core.
+//! Tiles in plain Rust, for RISC-V and any other core.
 
-use super::{Pair, Tile, unmix};
-use crate::format::Quad;
+use core::iter::zip;
+
+use super::plain::{Mixed, merge_pair, unroll};
+use super::{Merge, Pair, Rows, Tile};
+
+pub type Input = i16;
+const LANES: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Native;
 
-impl<const L: usize> Tile<L> for Native {
-    #[inline(always)]
-    fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2] {
-        let [[a], [b]] = Tile::<1>::columns(self, weights, inputs.as_chunks::<1>().0);
-        [a, b]
+impl Tile<LANES> for Native {
+    #[inline(never)]
+    fn columns(
+        self,
+        weights: Rows,
+        inputs: &[[Pair; LANES]],
+        targets: &mut [[i32; LANES]],
+        merge: Merge,
+    ) -> Option<()> {
+        for index in 0..targets.len() >> merge.shift() {
+            merge_pair(targets, index, product::<LANES, 1>(weights, index, inputs)?.rows(), merge)?;
+        }
+        Some(())
     }
 
-    #[inline(always)]
-    fn columns(self, weights: &[Quad], inputs: &[[Pair; L]]) -> [[i32; L]; 2] {
-        let (mut mixed, mut b) = ([0i32; L], [0i32; L]);
-        for (Quad(weights), step) in weights.iter().zip(inputs) {
-            for (i, &weight) in weights.iter().enumerate() {
-                for lane in 0..L {
-                    let input = i32::from(step[lane].0[i]);
-                    mixed[lane] = mixed[lane].wrapping_add(i32::from(weight) * input);
-                    b[lane] += i32::from(weight as i8) * input;
-                }
-            }
+    #[inline(never)]
+    fn column(self, weights: Rows, inputs: &[Pair], sums: &mut [[i32; 2]]) -> Option<()> {
+        for (index, sums) in sums.iter_mut().enumerate() {
+            product::<1, 4>(weights, index, inputs.as_chunks().0)?.add_to(sums);
         }
-        unmix(mixed, b)
+        Some(())
     }
+}
+
+/// One pair of rows times the columns, `STEPS` at a time.
+#[inline(always)]
+fn product<const L: usize, const STEPS: usize>(
+    weights: Rows,
+    index: usize,
+    inputs: &[[Pair; L]],
+) -> Option<Mixed<L>> {
+    let (quads, last_quads) = weights.pair(index, inputs.len())?.as_chunks::<STEPS>();
+    let ((steps, last_steps), mut mixed) = (inputs.as_chunks::<STEPS>(), Mixed::ZERO);
+    for (quads, steps) in zip(quads, steps) {
+        unroll!(i in STEPS => mixed.add(&quads[i], &steps[i]));
+    }
+    for (quad, step) in zip(last_quads, last_steps) {
+        mixed.add(quad, step);
+    }
+    Some(mixed)
 }

@@ -1,15 +1,22 @@
-//! The AVX-512 tiles with VNNI, which multiplies bytes at twice the rate of 16-bit numbers.
+//! The AVX-512 tiles with VNNI, which adds as it multiplies, and takes bytes at twice the rate of
+//! 16-bit numbers.
 
 #![allow(unsafe_code)]
 
 use core::arch::x86_64::*;
+use core::iter::zip;
 
 use zerocopy::transmute;
 
-use super::{Avx512, Pair, Tile};
+use super::plain::{Mixed, merge_pair};
+use super::x86::Avx512;
+use super::{Merge, Pair, Rows, Runs, Tile};
 use crate::format::Quad;
 
 const L: usize = Avx512::LANES;
+
+/// The sums of a pair of rows: two vectors for each.
+type Sums = [[__m512i; 2]; 2];
 
 cpufeatures::new!(cpu, "avx512vnni");
 
@@ -22,18 +29,60 @@ pub struct Vnni {
 }
 
 impl Vnni {
-    pub fn detect() -> Option<Self> {
-        Some(Self { wide: Avx512::detect().filter(|_| cpu::get())?, is_packed: false })
+    pub fn detect(wide: Avx512) -> Option<Self> {
+        cpu::get().then_some(Self { wide, is_packed: false })
     }
 
-    /// Adds two steps' products to each row's two vectors of sums.
+    /// Two pairs of rows at a time, so that no addition waits for the last.
     #[inline(always)]
-    fn add(
-        self,
-        [a, b]: [[__m512i; 2]; 2],
-        quads: [Quad; 2],
-        step: [Pair; L],
-    ) -> [[__m512i; 2]; 2] {
+    fn halves(self, rows: [&[Quad]; 2], inputs: &[[Pair; L]]) -> [[[i32; L]; 2]; 2] {
+        let [mut first, mut second]: [Sums; 2] = transmute!([[0i32; L]; 4]);
+        for ((&a, &b), &step) in zip(zip(rows[0], rows[1]), inputs) {
+            (first, second) = (self.add_halves(first, a, step), self.add_halves(second, b, step));
+        }
+        [
+            Mixed(transmute!(first[0]), transmute!(first[1])).rows(),
+            Mixed(transmute!(second[0]), transmute!(second[1])).rows(),
+        ]
+    }
+
+    /// As [`Self::halves`], for packed columns.
+    #[inline(always)]
+    fn bytes(self, rows: [&[Quad]; 2], inputs: &[[Pair; L]]) -> [[[i32; L]; 2]; 2] {
+        let [mut first, mut second]: [Sums; 2] = transmute!([[0i32; L]; 4]);
+        let ((a, last_a), (b, last_b)) = (rows[0].as_chunks(), rows[1].as_chunks());
+        let (steps, last_step) = inputs.as_chunks::<2>();
+        for ((&a, &b), &[step, _]) in zip(zip(a, b), steps) {
+            (first, second) = (self.add_bytes(first, a, step), self.add_bytes(second, b, step));
+        }
+        if let (&[a], &[b], &[step]) = (last_a, last_b, last_step) {
+            first = self.add_bytes(first, [a, Quad([0; 2])], step);
+            second = self.add_bytes(second, [b, Quad([0; 2])], step);
+        }
+        transmute!([first, second])
+    }
+
+    /// Adds one step's products to the mixed sums and to the second row's.
+    #[inline(always)]
+    fn add_halves(self, [mixed, b]: Sums, quad: Quad, step: [Pair; L]) -> Sums {
+        let [left, right]: [__m512i; 2] = transmute!(step);
+        // SAFETY: `self` exists only where the CPU has the features.
+        unsafe {
+            let both = _mm512_set1_epi32(transmute!(quad));
+            let low = _mm512_srai_epi16(_mm512_slli_epi16(both, 8), 8);
+            [
+                [
+                    _mm512_dpwssd_epi32(mixed[0], left, both),
+                    _mm512_dpwssd_epi32(mixed[1], right, both),
+                ],
+                [_mm512_dpwssd_epi32(b[0], left, low), _mm512_dpwssd_epi32(b[1], right, low)],
+            ]
+        }
+    }
+
+    /// Adds two steps' products to each row's sums.
+    #[inline(always)]
+    fn add_bytes(self, [a, b]: Sums, quads: [Quad; 2], step: [Pair; L]) -> Sums {
         let [left, right]: [__m512i; 2] = transmute!(step);
         // SAFETY: `self` exists only where the CPU has the features.
         unsafe {
@@ -61,18 +110,16 @@ impl Tile<L> for Vnni {
         unsafe { call(work) }
     }
 
-    #[inline(always)]
     fn gather(
         self,
         map: &[u8],
         corners: &[usize; L],
-        taps: &[[u32; 2]],
+        window: Runs,
         columns: &mut [[Pair; L]],
     ) -> Option<()> {
-        self.wide.gather(map, corners, taps, columns)
+        self.wide.gather(map, corners, window, columns)
     }
 
-    #[inline(always)]
     fn pack_bytes(self, columns: &mut [[Pair; L]]) -> Self {
         self.outlined(
             #[inline(always)]
@@ -94,43 +141,35 @@ impl Tile<L> for Vnni {
         Self { is_packed: true, ..self }
     }
 
-    #[inline(always)]
-    fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2] {
-        self.wide.column(weights, inputs)
+    fn column(self, weights: Rows, inputs: &[Pair], sums: &mut [[i32; 2]]) -> Option<()> {
+        self.wide.column(weights, inputs, sums)
     }
 
-    #[inline(always)]
-    fn columns(self, weights: &[Quad], inputs: &[[Pair; L]]) -> [[i32; L]; 2] {
-        if !self.is_packed {
-            return self.wide.columns(weights, inputs);
-        }
-        // With two sets of sums, no addition waits for the last.
-        let [mut sums, mut more]: [[[__m512i; 2]; 2]; 2] = transmute!([[0i32; L]; 4]);
-        let ((quads, last_quads), (steps, last_steps)) =
-            (weights.as_chunks(), inputs.as_chunks::<4>());
-        for (&[a, b, c, d], steps) in quads.iter().zip(steps) {
-            sums = self.add(sums, [a, b], steps[0]);
-            more = self.add(more, [c, d], steps[2]);
-        }
-        if let (&[a, ref rest @ ..], [step, ..]) = (last_quads, last_steps) {
-            sums = self.add(sums, [a, rest.first().copied().unwrap_or(Quad([0; 2]))], *step);
-        }
-        if let (&[_, _, c], [_, _, step]) = (last_quads, last_steps) {
-            more = self.add(more, [c, Quad([0; 2])], *step);
-        }
-        // SAFETY: `self` exists only where the CPU has the features.
-        let totals = unsafe {
-            [
-                [
-                    _mm512_add_epi32(sums[0][0], more[0][0]),
-                    _mm512_add_epi32(sums[0][1], more[0][1]),
-                ],
-                [
-                    _mm512_add_epi32(sums[1][0], more[1][0]),
-                    _mm512_add_epi32(sums[1][1], more[1][1]),
-                ],
-            ]
-        };
-        transmute!(totals)
+    fn columns(
+        self,
+        weights: Rows,
+        inputs: &[[Pair; L]],
+        targets: &mut [[i32; L]],
+        merge: Merge,
+    ) -> Option<()> {
+        self.outlined(
+            #[inline(always)]
+            || {
+                let pairs = targets.len() >> merge.shift();
+                for index in (0..pairs).step_by(2) {
+                    // A last pair of rows is taken twice, which changes nothing.
+                    let next = (index + 1).min(pairs - 1);
+                    let rows =
+                        [weights.pair(index, inputs.len())?, weights.pair(next, inputs.len())?];
+                    let [first, second] = match self.is_packed {
+                        true => self.bytes(rows, inputs),
+                        false => self.halves(rows, inputs),
+                    };
+                    merge_pair(targets, index, first, merge)?;
+                    merge_pair(targets, next, second, merge)?;
+                }
+                Some(())
+            },
+        )
     }
 }

@@ -3,20 +3,21 @@
 #![allow(unsafe_code)]
 
 use core::arch::x86_64::*;
+use core::iter::zip;
 
 use zerocopy::transmute;
 
-use super::{Native, Pair, Tile, unmix};
+use super::plain::{self, Mixed, unroll};
+use super::{Merge, Pair, Rows, Runs, Tile};
 use crate::format::Quad;
 
 /// Declares the tiles for one width of vector, which holds `$width` pairs. A tile is two vectors wide.
-/// `$words` reads four bytes at each of a vector of places.
 macro_rules! tiles {
     (
         $name:ident, $cpu:ident, $feature:tt, $vector:ty, $width:literal,
-        [$splat:ident, $add:ident, $subtract:ident, $least:ident, $and:ident, $or:ident],
+        [$splat:ident, $add:ident, $and:ident, $or:ident],
         [$multiply:ident, $left:ident, $right:ident, $word_left:ident, $word_right:ident],
-        |$map:ident, $places:ident| $words:expr
+        [$low_words:ident, $high_words:ident, $low_doubles:ident, $high_doubles:ident]
     ) => {
         cpufeatures::new!($cpu, $feature);
 
@@ -48,17 +49,67 @@ macro_rules! tiles {
                 *sums = [self.add(sums[0], quads, left), self.add(sums[1], quads, right)];
             }
 
-            /// The four bytes from each place on, with zeros for those past the end.
-            /// `None` if the map has under four.
+            /// The 16 bytes from each place on, as four vectors with a word of each. Any past the end are zero.
             #[inline(always)]
-            fn words(self, map: &[u8], wanted: $vector) -> Option<$vector> {
-                let last = map.len().checked_sub(4)?;
-                // SAFETY: `self` exists only where the CPU has the features, and no place is past `last`.
+            fn words(self, map: &[u8], places: &[usize; $width]) -> [$vector; 4] {
+                let mut rows = [[[0u8; 16]; $width / 4]; 4];
+                unroll!(row in 4 => unroll!(part in $width / 4 => {
+                    let from = map.get(places[4 * part + row]..).unwrap_or_default();
+                    rows[row][part] = from.first_chunk().copied().unwrap_or_else(|| padded(from));
+                }));
+                let [a, b, c, d]: [$vector; 4] = transmute!(rows);
+                // SAFETY: `self` exists only where the CPU has the features.
                 unsafe {
-                    let $places = $least(wanted, $splat(last.min(i32::MAX as usize) as i32));
-                    let $map = map.as_ptr().cast();
-                    Some($word_right($words, $word_left($subtract(wanted, $places), 3)))
+                    let ([e, f], [g, h]) = ([$low_words(a, b), $low_words(c, d)], [$high_words(a, b), $high_words(c, d)]);
+                    [$low_doubles(e, f), $high_doubles(e, f), $low_doubles(g, h), $high_doubles(g, h)]
                 }
+            }
+
+            /// Fills one vector of each step. Neighbouring values share one read of each lane.
+            #[inline(always)]
+            fn gather_half(
+                self,
+                map: &[u8],
+                corners: &[usize; $width],
+                window: Runs,
+                (columns, half): (&mut [[Pair; 2 * $width]], usize),
+            ) -> Option<()> {
+                let (mut steps, mut open) = (columns.iter_mut(), None);
+                let mut put = |pairs: $vector| {
+                    *steps.next()?.as_chunks_mut::<$width>().0.get_mut(half)? = transmute!(pairs);
+                    Some(())
+                };
+                for run in 0..window.count {
+                    for start in (0..window.length).step_by(16) {
+                        let words = self.words(map.get(run * window.pitch + start..)?, corners);
+                        for at in 0..(window.length - start).min(16) {
+                            // SAFETY: `self` exists only where the CPU has the features.
+                            unsafe {
+                                let bytes = $and($word_right(words[at / 4], $splat(at as i32 % 4 * 8)), $splat(0xFF));
+                                match open.take() {
+                                    None => open = Some(bytes),
+                                    Some(first) => put($or(first, $word_left(bytes, 16)))?,
+                                }
+                            }
+                        }
+                    }
+                }
+                open.map_or(Some(()), put)
+            }
+
+            #[inline(always)]
+            fn one_column(self, weights: &[Quad], inputs: &[Pair]) -> Mixed<1> {
+                let ((weights, last_weights), (inputs, last_inputs)) =
+                    (weights.as_chunks::<$width>(), inputs.as_chunks::<$width>());
+                let mut sums = transmute!([[0i32; $width]; 2]);
+                for (&weights, &inputs) in zip(weights, inputs) {
+                    sums = self.add(sums, transmute!(weights), transmute!(inputs));
+                }
+                let [mixed, b]: [[i32; $width]; 2] = transmute!(sums);
+                let total = |sums: [i32; $width]| [sums.into_iter().fold(0, i32::wrapping_add)];
+                let mut mixed = Mixed(total(mixed), total(b));
+                zip(last_weights, last_inputs).for_each(|(quad, &pair)| mixed.add(quad, &[pair]));
+                mixed
             }
         }
 
@@ -73,86 +124,60 @@ macro_rules! tiles {
                 unsafe { call(work) }
             }
 
-            /// Neighbouring taps share one read of four bytes.
-            #[inline(always)]
             fn gather(
                 self,
                 map: &[u8],
                 corners: &[usize; 2 * $width],
-                taps: &[[u32; 2]],
+                window: Runs,
                 columns: &mut [[Pair; 2 * $width]],
             ) -> Option<()> {
-                let mut places = [0u32; 2 * $width];
-                places.iter_mut().zip(corners).for_each(|(place, &corner)| *place = corner as u32);
-                let corners: [$vector; 2] = transmute!(places);
-                let (mut start, mut words) =
-                    (0, [self.words(map, corners[0])?, self.words(map, corners[1])?]);
-                for (step, &taps) in columns.iter_mut().zip(taps) {
-                    let mut bytes = [corners; 2];
-                    // SAFETY: `self` exists only where the CPU has the features.
-                    let pairs = unsafe {
-                        for (bytes, tap) in bytes.iter_mut().zip(taps) {
-                            if tap.wrapping_sub(start) > 3 {
-                                let offset = $splat(tap as i32);
-                                start = tap;
-                                words[0] = self.words(map, $add(corners[0], offset))?;
-                                words[1] = self.words(map, $add(corners[1], offset))?;
-                            }
-                            let (shift, mask) = ($splat(8 * (tap - start) as i32), $splat(0xFF));
-                            *bytes = [
-                                $and($word_right(words[0], shift), mask),
-                                $and($word_right(words[1], shift), mask),
-                            ];
+                self.outlined(
+                    #[inline(always)]
+                    || {
+                        for (half, corners) in corners.as_chunks().0.iter().enumerate() {
+                            self.gather_half(map, corners, window, (columns, half))?;
                         }
-                        let [x, y] = bytes;
-                        [$or(x[0], $word_left(y[0], 16)), $or(x[1], $word_left(y[1], 16))]
-                    };
-                    *step = transmute!(pairs);
-                }
-                Some(())
+                        Some(())
+                    },
+                )
             }
 
-            #[inline(always)]
-            fn column(self, weights: &[Quad], inputs: &[Pair]) -> [i32; 2] {
-                let ((weights, last_weights), (inputs, last_inputs)) =
-                    (weights.as_chunks::<$width>(), inputs.as_chunks::<$width>());
-                let mut sums = transmute!([[0i32; $width]; 2]);
-                for (&weights, &inputs) in weights.iter().zip(inputs) {
-                    sums = self.add(sums, transmute!(weights), transmute!(inputs));
-                }
-                let [mixed, b]: [[i32; $width]; 2] = transmute!(sums);
-                let total = |sums: [i32; $width]| [sums.into_iter().fold(0, i32::wrapping_add)];
-                let [[a], [b]] = unmix(total(mixed), total(b));
-                let last = Tile::<1>::column(Native, last_weights, last_inputs);
-                [a + last[0], b + last[1]]
+            fn column(self, weights: Rows, inputs: &[Pair], sums: &mut [[i32; 2]]) -> Option<()> {
+                self.outlined(
+                    #[inline(always)]
+                    || {
+                        for (index, sums) in sums.iter_mut().enumerate() {
+                            self.one_column(weights.pair(index, inputs.len())?, inputs)
+                                .add_to(sums);
+                        }
+                        Some(())
+                    },
+                )
             }
 
-            #[inline(always)]
             fn columns(
                 self,
-                weights: &[Quad],
+                weights: Rows,
                 inputs: &[[Pair; 2 * $width]],
-            ) -> [[i32; 2 * $width]; 2] {
-                // Even and odd steps have sums of their own, so that no addition waits for the last.
-                let mut sums: [[[$vector; 2]; 2]; 2] = transmute!([[0i32; $width]; 8]);
-                let ((quads, last_quad), (steps, last_step)) =
-                    (weights.as_chunks::<2>(), inputs.as_chunks::<2>());
-                for (quads, steps) in quads.iter().zip(steps) {
-                    self.add_step(&mut sums[0], quads[0], steps[0]);
-                    self.add_step(&mut sums[1], quads[1], steps[1]);
-                }
-                if let (&[quad], &[step]) = (last_quad, last_step) {
-                    self.add_step(&mut sums[0], quad, step);
-                }
-                let [[left, right], [more_left, more_right]] = sums;
-                // SAFETY: `self` exists only where the CPU has the features.
-                let (mixed, b) = unsafe {
-                    (
-                        [$add(left[0], more_left[0]), $add(right[0], more_right[0])],
-                        [$add(left[1], more_left[1]), $add(right[1], more_right[1])],
-                    )
-                };
-                unmix(transmute!(mixed), transmute!(b))
+                targets: &mut [[i32; 2 * $width]],
+                merge: Merge,
+            ) -> Option<()> {
+                self.outlined(
+                    #[inline(always)]
+                    || {
+                        for index in 0..targets.len() >> merge.shift() {
+                            let mut totals = transmute!([[0i32; $width]; 4]);
+                            for (&quad, &step) in zip(weights.pair(index, inputs.len())?, inputs) {
+                                self.add_step(&mut totals, quad, step);
+                            }
+                            let [left, right] = totals;
+                            let (mixed, b) = ([left[0], right[0]], [left[1], right[1]]);
+                            let sums = Mixed(transmute!(mixed), transmute!(b)).rows();
+                            plain::merge_pair(targets, index, sums, merge)?;
+                        }
+                        Some(())
+                    },
+                )
             }
         }
     };
@@ -164,16 +189,9 @@ tiles!(
     "avx2",
     __m256i,
     8,
-    [
-        _mm256_set1_epi32,
-        _mm256_add_epi32,
-        _mm256_sub_epi32,
-        _mm256_min_epu32,
-        _mm256_and_si256,
-        _mm256_or_si256
-    ],
+    [_mm256_set1_epi32, _mm256_add_epi32, _mm256_and_si256, _mm256_or_si256],
     [_mm256_madd_epi16, _mm256_slli_epi16, _mm256_srai_epi16, _mm256_slli_epi32, _mm256_srlv_epi32],
-    |map, places| _mm256_i32gather_epi32::<1>(map, places)
+    [_mm256_unpacklo_epi32, _mm256_unpackhi_epi32, _mm256_unpacklo_epi64, _mm256_unpackhi_epi64]
 );
 tiles!(
     Avx512,
@@ -181,14 +199,12 @@ tiles!(
     "avx512bw",
     __m512i,
     16,
-    [
-        _mm512_set1_epi32,
-        _mm512_add_epi32,
-        _mm512_sub_epi32,
-        _mm512_min_epu32,
-        _mm512_and_si512,
-        _mm512_or_si512
-    ],
+    [_mm512_set1_epi32, _mm512_add_epi32, _mm512_and_si512, _mm512_or_si512],
     [_mm512_madd_epi16, _mm512_slli_epi16, _mm512_srai_epi16, _mm512_slli_epi32, _mm512_srlv_epi32],
-    |map, places| _mm512_i32gather_epi32::<1>(places, map)
+    [_mm512_unpacklo_epi32, _mm512_unpackhi_epi32, _mm512_unpacklo_epi64, _mm512_unpackhi_epi64]
 );
+
+#[cold]
+fn padded(bytes: &[u8]) -> [u8; 16] {
+    core::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
+}

@@ -1,0 +1,1 @@
+../../../../kernel/c/retinula.h
