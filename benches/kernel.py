@@ -189,8 +189,15 @@ def size() -> None:
         row(name, *[f"{each:,}" for each in sizes])
 
 
+def in_words(change: dict[str, Any]) -> str:
+    """One of the changes that `export` lists."""
+    parts = [f"{change['width'][1]} of {change['width'][0]}"] if change["width"] else []
+    parts += ["4 bits"] if change["bits"] == 4 else []
+    return (f"layer {change['layer']}: " if change["layer"] else "head: ") + ", ".join(parts)
+
+
 def budget() -> None:
-    """Test accuracy within budgets, beside a model that is trained as narrow from the start."""
+    """Test accuracy within budgets."""
     table("Model and budget", "Changes", "With labels", "Without labels", "No images", "Seconds")
     for data, recipe, budgets in [
         ("fashion-mnist", (), [("20K", "16K"), ("8K", "16K"), ("64K", "4K")]),
@@ -221,7 +228,7 @@ def budget() -> None:
             others = [
                 accuracy(*limits, *more)[1] for more in (("--calibrate", "unlabelled.npy"), ())
             ]
-            changes = [(c["layer"], c["width"], c["bits"]) for c in cost["fitting"]["changes"]]
+            changes = "; ".join(map(in_words, cost["fitting"]["changes"]))
             row(f"{flash} and {ram}", changes, labelled, *others, f"{seconds:.0f}")
 
 

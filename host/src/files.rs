@@ -156,6 +156,9 @@ fn create_beside(path: &Path) -> Result<NamedTempFile> {
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let folder = folder.unwrap_or(Path::new("."));
+    if folder.is_file() {
+        return Err(Error::Setting(format!("{} is a file, not a folder", folder.display())));
+    }
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     // Opened by hand, so that it gets a new file's usual permissions and not a secret's.
     let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));

@@ -28,6 +28,8 @@ pub struct Summary {
     pub macs: u64,
     /// The length of the `.rtn` file.
     pub flash_bytes: usize,
+    /// The part of that which is for learning classes.
+    pub learning_bytes: usize,
     /// The length of the scratch buffer. The image and the stack come on top.
     pub ram_bytes: usize,
     /// The recipe's layers.
@@ -105,6 +107,7 @@ impl Summary {
             features: rtn.feature_shape().values(),
             macs: layers.iter().map(|part| part.macs).sum(),
             flash_bytes: rtn.bytes().len(),
+            learning_bytes: rtn.basis().len(),
             ram_bytes: model.scratch_bytes(),
             head: layers.pop_if(|_| !classes.is_empty()),
             layers,
@@ -186,6 +189,10 @@ impl fmt::Display for Summary {
             if let Some(count) = part.filters_used {
                 write!(f, "\nlayer {layer} uses {count} filters")?;
             }
+        }
+        if self.learning_bytes > 0 {
+            let bytes = HumanCount(self.learning_bytes as u64);
+            write!(f, "\n{bytes} bytes of the flash are for learning classes")?;
         }
         write!(f, "\nkernel features: {}", self.kernel_features.join(", "))?;
         if self.pads {

@@ -1,5 +1,6 @@
 //! Progress and notes on standard error. They are off until [`enable`] is called.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,6 +23,16 @@ pub fn note(text: impl std::fmt::Display) {
     if ENABLED.load(Ordering::Relaxed) {
         // Work goes on even if nobody reads the notes any more.
         let _ = writeln!(stderr(), "{text}");
+    }
+}
+
+/// As [`note`], for work that is repeated.
+pub(crate) fn note_once(text: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if ENABLED.load(Ordering::Relaxed)
+        && SAID.lock().is_ok_and(|mut said| said.insert(text.clone()))
+    {
+        note(text);
     }
 }
 

@@ -1,8 +1,8 @@
 //! A camera's frame: how its bytes hold its pixels, and which of them a model is to see.
 
+use crate::cover::Cover;
 use crate::error::saturate;
 use crate::format::MAX_VALUES;
-use crate::resize::Span;
 use crate::{Area, Error, Shape};
 
 /// How a frame stores a pixel.
@@ -43,33 +43,13 @@ pub enum PixelFormat {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Frame<'a> {
-    bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
     /// `None` for a byte a channel, with any number of channels.
     format: Option<PixelFormat>,
     /// The whole frame, with the channels that it has once decoded.
     pub(crate) shape: Shape,
     stride: Option<usize>,
     pub(crate) area: Area,
-}
-
-/// One channel of a frame.
-#[derive(Clone, Copy)]
-pub(crate) struct Plane<'a> {
-    /// From the channel's first byte on.
-    bytes: &'a [u8],
-    stride: usize,
-    /// The bytes from one value to the next.
-    step: usize,
-    kind: Kind,
-}
-
-#[derive(Clone, Copy)]
-enum Kind {
-    /// A byte for each pixel, or if the shift is 1 for each two.
-    Byte { shift: u32 },
-    /// Some bits of two bytes, which have been repeated so that either order is one shift. The
-    /// multiplier repeats the top bits below, and so makes a byte of them.
-    Field { shift: u32, mask: u32, multiplier: u32 },
 }
 
 impl<'a> Frame<'a> {
@@ -131,70 +111,55 @@ impl<'a> Frame<'a> {
         Ok(stride)
     }
 
-    /// Red, green and blue; or Y, U and V; or the frame's own channels.
-    pub(crate) fn plane(&self, stride: usize, channel: usize) -> Option<Plane<'a>> {
-        let byte = Kind::Byte { shift: 0 };
-        let (offset, step, kind) = match self.format {
-            None | Some(PixelFormat::Grey | PixelFormat::Rgb888) => {
-                (channel, self.shape.channels as usize, byte)
-            }
-            Some(PixelFormat::Bgr888) => (2 - channel, 3, byte),
-            Some(format @ (PixelFormat::Rgb565Le | PixelFormat::Rgb565Be)) => {
-                let (shift, mask, multiplier) = match channel {
-                    0 => (11, 31, 132),
-                    1 => (5, 63, 65),
-                    _ => (0, 31, 132),
-                };
-                let shift = shift + if format == PixelFormat::Rgb565Be { 8 } else { 0 };
-                (0, 2, Kind::Field { shift, mask, multiplier })
-            }
-            Some(format) => {
-                let luma = usize::from(matches!(format, PixelFormat::Uyvy | PixelFormat::UyvyFull));
-                match channel {
-                    0 => (luma, 2, byte),
-                    _ => (2 * channel - 1 - luma, 4, Kind::Byte { shift: 1 }),
-                }
-            }
-        };
-        Some(Plane { bytes: self.bytes.get(offset..)?, stride, step, kind })
-    }
-
-    pub(crate) fn is_yuv(&self) -> bool {
+    fn is_yuv(&self) -> bool {
         use PixelFormat::*;
         matches!(self.format, Some(Yuyv | Uyvy | YuyvFull | UyvyFull))
     }
 
-    /// Turns the values of a YUV frame's planes into red, green and blue.
-    pub(crate) fn rgb(&self, [y, u, v]: [u8; 3]) -> [u8; 3] {
-        // Black, and in units of 2⁻¹² the gain of Y, of V in red, of U and V in green, and of U in blue.
-        let [black, gain, red, green_u, green_v, blue] = match self.format {
-            Some(PixelFormat::Yuyv | PixelFormat::Uyvy) => [16, 4769, 6537, 1605, 3330, 8263],
-            _ => [0, 4096, 5743, 1410, 2925, 7258],
+    /// Writes the mean of the part under a pixel, which is grey or RGB or has the frame's own channels.
+    pub(crate) fn mean(&self, cover: &Cover, pixel: &mut [u8]) -> Option<()> {
+        use PixelFormat::*;
+        let [red, green, blue] = match (self.format, self.shape.channels as usize) {
+            (_, 1) => [cover.byte(0, 1)?; 3],
+            (None | Some(Rgb888), 3) => cover.triple()?,
+            (None | Some(Grey | Rgb888), channels) => {
+                for (channel, value) in pixel.iter_mut().enumerate() {
+                    *value = cover.byte(channel, channels)?;
+                }
+                return Some(());
+            }
+            (Some(Bgr888), _) => cover.triple().map(|[blue, green, red]| [red, green, blue])?,
+            (Some(format @ (Rgb565Le | Rgb565Be)), _) => cover.rgb565(format == Rgb565Be)?,
+            (Some(format), _) => {
+                let luma = usize::from(matches!(format, Uyvy | UyvyFull));
+                let halved = Cover { columns: &cover.columns.halved(), ..*cover };
+                let chroma = |offset| {
+                    if pixel.len() == 1 { Some(128) } else { halved.byte(offset - luma, 4) }
+                };
+                rgb([cover.byte(luma, 2)?, chroma(1)?, chroma(3)?], matches!(format, Yuyv | Uyvy))
+            }
         };
-        let (y, u, v) =
-            ((i32::from(y) - black) * gain + 2048, i32::from(u) - 128, i32::from(v) - 128);
-        let byte = |colour: i32| ((y + colour) >> 12).clamp(0, 255) as u8;
-        [byte(red * v), byte(-green_u * u - green_v * v), byte(blue * u)]
+        match pixel {
+            // The shares of ITU-R BT.601, out of 256.
+            [grey] => {
+                *grey =
+                    ((77 * u32::from(red) + 150 * u32::from(green) + 29 * u32::from(blue) + 128)
+                        >> 8) as u8
+            }
+            _ => *pixel.first_chunk_mut()? = [red, green, blue],
+        }
+        Some(())
     }
 }
 
-impl Plane<'_> {
-    /// The sum of a row's pixels in a span, each times its weight.
-    #[inline(always)]
-    pub fn weigh_row(&self, y: u32, span: &Span) -> Option<u32> {
-        let row = self.bytes.get(y as usize * self.stride..)?;
-        match self.kind {
-            Kind::Byte { shift } => span.weigh(
-                #[inline(always)]
-                |x| row.get((x >> shift) as usize * self.step).map(|&byte| byte.into()),
-            ),
-            Kind::Field { shift, mask, multiplier } => span.weigh(
-                #[inline(always)]
-                |x| {
-                    let both = u32::from(u16::from_le_bytes(*row.as_chunks().0.get(x as usize)?));
-                    Some((((both | both << 16) >> shift & mask) * multiplier) >> 4)
-                },
-            ),
-        }
-    }
+fn rgb([y, u, v]: [u8; 3], is_video: bool) -> [u8; 3] {
+    // Black, and in units of 2⁻¹² the gain of Y, of V in red, of U and V in green, and of U in blue.
+    let [black, gain, red, green_u, green_v, blue] = if is_video {
+        [16, 4769, 6537, 1605, 3330, 8263]
+    } else {
+        [0, 4096, 5743, 1410, 2925, 7258]
+    };
+    let (y, u, v) = ((i32::from(y) - black) * gain + 2048, i32::from(u) - 128, i32::from(v) - 128);
+    let byte = |colour: i32| ((y + colour) >> 12).clamp(0, 255) as u8;
+    [byte(red * v), byte(-green_u * u - green_v * v), byte(blue * u)]
 }

@@ -27,6 +27,7 @@ compile_error!("a .rtn file is read in place, which needs a little-endian target
 
 pub mod anomaly;
 mod contrast;
+mod cover;
 mod error;
 pub mod format;
 mod frame;

@@ -1,13 +1,10 @@
 //! Bringing a frame to a model's input, with the code that the host trains with.
 
-use core::ops::{Add, Mul, Range};
+use core::ops::Range;
 
-use crate::frame::Plane;
+use crate::cover::{Cover, Span};
 use crate::wide::divide;
 use crate::{Error, Frame, Shape};
-
-/// The shares of red, green and blue in grey, out of 256 (ITU-R BT.601).
-const LUMA: [u32; 3] = [77, 150, 29];
 
 /// [`Frame::resize`] for an image with a byte a channel.
 pub fn resize(source: &[u8], from: Shape, target: &mut [u8], to: Shape) -> Result<(), Error> {
@@ -87,96 +84,17 @@ impl Frame<'_> {
     }
 
     fn draw_checked(&self, stride: usize, target: &mut [u8], to: Shape, area: Area) -> Option<()> {
-        let (channels, pixels) = (to.channels as usize, self.area.size());
-        let pixels = u64::from(pixels.height) * u64::from(pixels.width);
-        let first_columns = Span::first(&self.area.columns, &area.columns);
-        let mut rows = Span::first(&self.area.rows, &area.rows);
+        let mut rows = Span::start(&self.area.rows, &area.rows);
         for y in area.rows {
-            let mut line = target.get_mut(to.offset(y as usize, area.columns.start as usize)..)?;
-            let mut columns = first_columns;
-            for _ in area.columns.clone() {
-                let mean = |channel| mean(&self.plane(stride, channel)?, [&rows, &columns], pixels);
-                self.draw_pixel(&mean, line.split_off_mut(..channels)?)?;
-                columns.advance();
-            }
             rows.advance();
-        }
-        Some(())
-    }
-
-    /// From the mean of each plane.
-    fn draw_pixel(&self, mean: &dyn Fn(usize) -> Option<u8>, pixel: &mut [u8]) -> Option<()> {
-        match (self.shape.channels, pixel) {
-            (3, [grey]) if self.is_yuv() => *grey = self.rgb([mean(0)?, 128, 128])[0],
-            (3, [grey]) => {
-                let share = |channel: usize| Some(LUMA[channel] * u32::from(mean(channel)?));
-                *grey = ((share(0)? + share(1)? + share(2)? + 128) >> 8) as u8;
-            }
-            (1, pixel) => {
-                let grey = mean(0)?;
-                (*pixel.first_mut()?, *pixel.last_mut()?) = (grey, grey);
-                *pixel.get_mut(pixel.len() / 2)? = grey;
-            }
-            (_, pixel) => {
-                for (channel, value) in pixel.iter_mut().enumerate() {
-                    *value = mean(channel)?;
-                }
-                if let (true, Some(pixel)) = (self.is_yuv(), pixel.first_chunk_mut()) {
-                    *pixel = self.rgb(*pixel);
-                }
+            let mut line = target.get_mut(to.offset(y as usize, area.columns.start as usize)..)?;
+            let mut columns = Span::start(&self.area.columns, &area.columns);
+            for _ in area.columns.clone() {
+                columns.advance();
+                let cover = Cover { bytes: self.bytes, stride, rows: &rows, columns: &columns };
+                self.mean(&cover, line.split_off_mut(..to.channels as usize)?)?;
             }
         }
         Some(())
-    }
-}
-
-/// The weights of a target pixel add up to the source's `pixels`.
-#[inline(always)]
-fn mean(plane: &Plane, [rows, columns]: [&Span; 2], pixels: u64) -> Option<u8> {
-    let sum = rows.weigh(
-        #[inline(always)]
-        |y| plane.weigh_row(y, columns).map(u64::from),
-    )?;
-    Some(divide(sum + pixels / 2, pixels) as u8)
-}
-
-/// The source pixels under one target pixel, along one axis. A whole source pixel weighs as much as
-/// the target has pixels, so the weights are whole numbers, and add up to the source's length.
-#[derive(Clone, Copy)]
-pub(crate) struct Span {
-    whole: u32,
-    length: u32,
-    /// The first pixel, and how much of its weight is not taken by earlier spans.
-    first: u32,
-    first_weight: u32,
-}
-
-impl Span {
-    fn first(source: &Range<u32>, target: &Range<u32>) -> Self {
-        let whole = target.len() as u32;
-        Self { whole, length: source.len() as u32, first: source.start, first_weight: whole }
-    }
-
-    #[inline(never)]
-    fn advance(&mut self) {
-        let (whole, taken) = (self.whole.max(1), self.whole - self.first_weight + self.length);
-        (self.first, self.first_weight) = (self.first + taken / whole, whole - taken % whole);
-    }
-
-    /// The sum of each pixel's value times its weight.
-    #[inline(always)]
-    pub fn weigh<T>(&self, value: impl Fn(u32) -> Option<T>) -> Option<T>
-    where
-        T: From<u32> + Add<Output = T> + Mul<Output = T>,
-    {
-        let (mut at, mut weight, mut left, mut sum) =
-            (self.first, self.first_weight, self.length, T::from(0));
-        loop {
-            sum = sum + value(at)? * weight.min(left).into();
-            if left <= weight {
-                return Some(sum);
-            }
-            (at, weight, left) = (at + 1, self.whole, left - weight);
-        }
     }
 }

@@ -51,7 +51,8 @@ fn every_kind_of_network_is_made_to_fit_and_still_tells_the_figures_apart() {
         let budget = Budget { ram: None, ..share(&whole, 0.75, 1.0) };
         let before = accuracy(whole);
         for images in [Some(&images), None] {
-            let (rtn, report) = match job(&network, budget, images, images.and(Some(&labels))).run() {
+            let (rtn, report) = match job(&network, budget, images, images.and(Some(&labels))).run()
+            {
                 Err(error) if images.is_none() && recipe != SMALL => {
                     assert_mentions(&error.to_string(), &["cannot fit", "--calibrate"]);
                     continue;
@@ -60,7 +61,8 @@ fn every_kind_of_network_is_made_to_fit_and_still_tells_the_figures_apart() {
             };
             let (size, report) = (rtn.bytes().len() as u64, report.unwrap());
             assert!(
-                size <= budget.flash.unwrap() && (10 * size > 8 * budget.flash.unwrap() || images.is_none()),
+                size <= budget.flash.unwrap()
+                    && (10 * size > 8 * budget.flash.unwrap() || images.is_none()),
                 "{size}: {recipe}"
             );
             assert!(!report.changes.is_empty() && report.quality.is_some() == images.is_some());
@@ -194,6 +196,47 @@ fn the_command_prints_the_cost_and_the_least_size_is_one_that_fits() {
         &folder.run("inspect a.rtn"),
         &["RAM", "100%", "kernel features: average, conv"],
     );
+}
+
+#[test]
+fn images_that_lack_a_class_and_labels_in_another_order_are_refused() {
+    let (images, labels) = figures(900, 0);
+    let network = fitted(&images, &labels, SMALL).network().unwrap();
+    let budget = share(&export(&network).unwrap(), 0.75, 1.0);
+    let error = |images, labels| {
+        job(&network, budget, Some(images), labels).run().err().unwrap().to_string()
+    };
+
+    let two = Vec::from_iter((0..900).filter(|&image| labels.classes[image] < 2));
+    let (some, their_labels) = (images.select(&two), labels.select(&two));
+    assert_mentions(&error(&some, Some(&their_labels)), &["too little of 4 of the 6 classes"]);
+    let same = images.select(&[0; 100]);
+    assert_mentions(&error(&same, None), &["too little of 5 of the 6 classes"]);
+    let mixed = labels.select(&Vec::from_iter((0..900).map(|image| image * image % 899)));
+    assert_mentions(&error(&images, Some(&mixed)), &["labels", "agree with the model on only"]);
+}
+
+#[test]
+fn the_labels_of_class_folders_are_used_if_they_are_the_models() {
+    let (folder, (images, labels)) = (Folder::with_figures(), figures(300, 4));
+    for (index, (pixels, &class)) in
+        images.bytes.rows().into_iter().zip(&labels.classes).enumerate()
+    {
+        let picture = [b"P5 28 28 255\n", pixels.as_slice().unwrap()].concat();
+        folder.write(&format!("sorted/{}/{index}.pgm", labels.names[class]), &picture);
+        folder.write(&format!("days/day-{}/{index}.pgm", index % 2), &picture);
+    }
+    folder.run("train train.npy --recipe small.toml -o model");
+    folder.run("fit model train.npy --labels train.txt -o model");
+    for (data, measure) in [("sorted", "accuracy"), ("days", "agreement")] {
+        let cost = folder.json(&format!("export model --ram 3K --calibrate {data} -o a.rtn"));
+        assert_eq!(cost["fitting"]["quality"]["measure"], measure);
+    }
+
+    // Few images give few directions, and the filters get the room.
+    let cost = folder.json("export model --flash 8K --learning sorted --limit 40 -o b.rtn");
+    assert!(cost["learning_bytes"].as_u64() > Some(0));
+    assert!((6500..=8 << 10).contains(&cost["flash_bytes"].as_u64().unwrap()), "{cost}");
 }
 
 #[test]

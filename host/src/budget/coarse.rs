@@ -22,6 +22,8 @@ const CLIPS: [f32; 4] = [1.0, 0.8, 0.65, 0.5];
 /// The least and the most inputs that are looked at, and the products of a trial that choose between.
 const SAMPLES: [usize; 2] = [256, 4000];
 const PRODUCTS: usize = 1 << 31;
+/// The most values in those inputs.
+const VALUES: usize = 1 << 26;
 /// The share of the mean variance that each input is taken to have alone. It keeps a weight on an input
 /// that the images hardly move from straying.
 const NOISE: f32 = 0.02;
@@ -29,7 +31,7 @@ const NOISE: f32 = 0.02;
 /// Moves each row of a stage's weights onto levels of its own, on which export will find them.
 pub fn round(network: &mut Network, stage: usize, images: Option<&Images>) {
     let inputs = images.map(|images| transposed(&inputs(network, stage, images)));
-    let variances = inputs.as_ref().map(|inputs| inputs.pow2().sum_axis(Axis(1)));
+    let variances = inputs.as_ref().map(|inputs| inputs.map_axis(Axis(1), |row| row.dot(&row)));
     let noise =
         variances.as_ref().and_then(|variances| variances.mean()).map_or(1.0, |mean| NOISE * mean);
     let noise = noise.max(f32::MIN_POSITIVE);
@@ -71,6 +73,7 @@ fn inputs(network: &Network, stage: usize, images: &Images) -> Array2<f32> {
     let (lower, stage) = (below(network, stage), &network.stages[stage].1);
     let map = stage.map().expect("a stage with weights");
     let wanted = (PRODUCTS / map.weights.len()).clamp(SAMPLES[0], SAMPLES[1]);
+    let wanted = wanted.min(VALUES.div_ceil(map.centre.len()));
     let chosen = spread(images.len(), wanted);
     let rows = chosen.par_chunks(lower.batch()).flat_map_iter(|part| {
         let maps = lower.forward(images.floats(part)).mapv(|value| (255.0 * value + 0.5) as u8);

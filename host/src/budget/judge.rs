@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use ndarray::{Array1, Array2};
 
-use super::{Job, Measure, Plan, Quality, coarse};
+use super::{Job, Measure, Plan, Quality, checks, coarse};
 use crate::data::Images;
 use crate::export::export_with;
 use crate::math::random::Key;
@@ -20,8 +20,8 @@ const MOST_HELD_OUT: usize = 5000;
 /// The images that a head learns from, while plans are compared and at the end.
 const SAMPLE: usize = 6000;
 const MOST_IMAGES: usize = 60_000;
-/// If the whole model raises more alarms than this, beyond its rate, the images are not all normal.
-const MOST_ALARMS: f64 = 0.2;
+/// The images whose features are held at once.
+const CHUNK: usize = 256;
 
 pub struct Judge<'a> {
     job: &'a Job<'a>,
@@ -46,12 +46,14 @@ impl<'a> Judge<'a> {
                 "fitting a budget needs {LEAST_IMAGES} images or more for --calibrate, and there are {found}"
             )));
         }
-        let held_out = spread(images.len(), MOST_HELD_OUT.min(images.len() / HELD_OUT_SHARE));
-        let rest = Vec::from_iter(
-            (0..images.len()).filter(|image| held_out.binary_search(image).is_err()),
-        );
-        let kept = Vec::from_iter(spread(rest.len(), MOST_IMAGES).into_iter().map(|at| rest[at]));
         let head = job.network.stages.last().map(|(_, stage)| stage);
+        let order = Key::new(job.seed).named("held out").shuffled(images.len());
+        let (held_out, kept) = order.split_at(MOST_HELD_OUT.min(images.len() / HELD_OUT_SHARE));
+        let mut kept = kept[..kept.len().min(MOST_IMAGES)].to_vec();
+        if let Some(Stage::Anomaly(_)) = head {
+            // Its threshold depends on which frames are neighbours.
+            kept.sort_unstable();
+        }
         let labels = job.labels.filter(|_| matches!(head, Some(Stage::Linear(_))));
         let labels = labels.map(|labels| labels.indices_in(&job.network.classes)).transpose()?;
         let mut judge = Self {
@@ -59,7 +61,7 @@ impl<'a> Judge<'a> {
             sample: images
                 .select(&Vec::from_iter(spread(kept.len(), SAMPLE).into_iter().map(|at| kept[at]))),
             kept: images.select(&kept),
-            held_out: images.select(&held_out),
+            held_out: images.select(held_out),
             shares: Array2::zeros((0, 0)),
             classes: Vec::new(),
             measure: match head {
@@ -75,9 +77,11 @@ impl<'a> Judge<'a> {
                 judge.shares = fit::class_shares(whole, &judge.kept)?;
                 judge.classes =
                     whole.map(judge.held_out.bytes.view(), |output| output.class().unwrap_or(0))?;
+                let own = labels.as_ref().map(|all| Vec::from_iter(kept.iter().map(|&at| all[at])));
+                checks::classes(&job.network.classes, &judge.shares, own.as_deref())?;
             }
             Measure::Scores => {
-                check_normal(whole, &judge.sample, job.false_alarms)?;
+                checks::normal(whole, &judge.sample, job.false_alarms)?;
                 judge.held_out = with_oddities(&judge.held_out);
             }
             Measure::Distances => {}
@@ -109,13 +113,22 @@ impl<'a> Judge<'a> {
                 }
             }
             Stage::Anomaly(detector) => {
-                let (prototypes, false_alarms) = (Some(plan.widths[last]), self.job.false_alarms);
+                let prototypes = Some(plan.widths[last].min(fit::most_prototypes(images.len())));
+                let false_alarms = self.job.false_alarms;
                 let options = fit::Options { prototypes, false_alarms, ..fit::Options::default() };
                 *detector = fit::detector(&features, images, options, key)?;
             }
             _ => {}
         }
         self.job.export(&network, plan)
+    }
+
+    /// The plan as [`Self::complete`] carries it out in the end: few images give few prototypes.
+    pub fn feasible(&self, mut plan: Plan) -> Plan {
+        if let (Measure::Scores, Some(prototypes)) = (self.measure, plan.widths.last_mut()) {
+            *prototypes = fit::most_prototypes(self.kept.len()).min(*prototypes);
+        }
+        plan
     }
 
     /// What plans are chosen by. Counting right answers alone would be too coarse for that.
@@ -139,7 +152,7 @@ impl<'a> Judge<'a> {
         Ok(Quality { measure: self.measure, images: self.held_out.len(), before, after })
     }
 
-    /// For each held-out image: 1 if its class is right, its score, or its distance from another.
+    /// For each held-out image: 1 if its class is right, its score, or its distance from the next.
     fn readings(&self, rtn: &Rtn) -> Result<Array1<f64>> {
         let rows = self.held_out.bytes.view();
         Ok(match self.measure {
@@ -153,29 +166,18 @@ impl<'a> Judge<'a> {
                 .map(rows, |output| output.anomaly().map_or(0.0, |found| found.score.into()))?
                 .into(),
             Measure::Distances => {
-                let features = rtn.features(&self.held_out)?.bytes;
-                let other = |image: usize| features.row((7 * image + 1) % features.nrows());
-                let distance = |image| {
-                    let pairs = zip(features.row(image), other(image));
-                    pairs.map(|(&a, &b)| f64::from(a.abs_diff(b)).powi(2)).sum::<f64>().sqrt()
-                };
-                (0..features.nrows()).map(distance).collect()
+                let mut distances = Vec::new();
+                for chunk in Vec::from_iter(0..self.held_out.len()).chunks(CHUNK) {
+                    let features = rtn.features(&self.held_out.select(chunk))?.bytes;
+                    distances.extend((1..chunk.len()).map(|image| {
+                        let pairs = zip(features.row(image - 1), features.row(image));
+                        pairs.map(|(&a, &b)| f64::from(a.abs_diff(b)).powi(2)).sum::<f64>().sqrt()
+                    }));
+                }
+                distances.into()
             }
         })
     }
-}
-
-/// A new head would take any images for normal, so a mistake in them must not pass.
-fn check_normal(whole: &Rtn, images: &Images, rate: Option<f64>) -> Result<()> {
-    let alarms = whole.map(images.bytes.view(), |output| output.class() == Some(1))?;
-    let share = alarms.iter().filter(|&&is_alarm| is_alarm).count() as f64 / alarms.len() as f64;
-    if share <= MOST_ALARMS + rate.unwrap_or(fit::FALSE_ALARMS) {
-        return Ok(());
-    }
-    Err(Error::Setting(format!(
-        "the images for --calibrate must be normal, but {:.0}% of them raise an alarm; --classes keeps only some",
-        100.0 * share
-    )))
 }
 
 /// Normal images alone would not show what a model notices. In every other, a band comes from elsewhere.

@@ -4,7 +4,9 @@
 //! coding stops after one pass. `ranking` orders each stage's units, and `narrow` cuts a network down to
 //! the first of them. For each choice of bits and passes, `search` finds the widest plan that fits.
 //! `judge` then builds those plans, with weights from `coarse` and a new head, and keeps the best.
+//! `checks` refuses images that would mislead it.
 
+mod checks;
 mod coarse;
 mod judge;
 mod narrow;
@@ -83,7 +85,7 @@ impl Job<'_> {
     /// The most accurate model that was found within the budget, and what was given up for it, if anything.
     pub fn run(&self) -> Result<(Rtn, Option<Report>)> {
         let whole = export_with(self.network, &self.options)?;
-        if self.budget.bits != Some(Bits::Four) && self.budget.allows(self.final_size(&whole)) {
+        if self.budget.bits != Some(Bits::Four) && self.budget.allows(self.final_size(&whole)?) {
             return Ok((self.finish(whole)?, None));
         }
         let search = Search::new(self)?;
@@ -98,7 +100,7 @@ impl Job<'_> {
         let best = search.best(&judge, plans)?;
         let best = search.best(&judge, search.tilted(best)?)?;
         let rtn = judge.complete(search.build(&best, Some(&judge.sample)), &best, true)?;
-        let report = Report::new(self.network, &best, Some(judge.quality(&rtn)?));
+        let report = Report::new(self.network, &judge.feasible(best), Some(judge.quality(&rtn)?));
         Ok((self.finish(rtn)?, Some(report)))
     }
 
@@ -116,9 +118,10 @@ impl Job<'_> {
     }
 
     /// The flash and RAM of a model once it is finished, or a little more.
-    fn final_size(&self, rtn: &Rtn) -> [u64; 2] {
+    fn final_size(&self, rtn: &Rtn) -> Result<[u64; 2]> {
         let [flash, ram] = size(rtn);
-        [flash + self.learning.map_or(0, |_| fit::most_basis_bytes(rtn)), ram]
+        let basis = self.learning.map_or(Ok(0), |images| fit::most_basis_bytes(rtn, images))?;
+        Ok([flash + basis, ram])
     }
 }
 

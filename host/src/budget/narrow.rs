@@ -59,7 +59,8 @@ pub fn sources(network: &Network) -> Vec<Vec<Option<Source>>> {
 /// The network with only the units that are `kept`. A stage with an empty list keeps all.
 pub fn narrowed(network: &Network, kept: &[Vec<bool>], is_one_pass: bool) -> Network {
     let is_kept = |stage: usize, unit: usize| kept[stage].get(unit).is_none_or(|&is_kept| is_kept);
-    let (mut narrow, mut collected) = (Network { stages: Vec::new(), ..network.clone() }, 0);
+    let (mut narrow, mut collected) =
+        (Network { classes: network.classes.clone(), ..below(network, 0) }, 0);
     for (index, ((origin, stage), sources)) in zip(&network.stages, sources(network)).enumerate() {
         let input = narrow.output();
         let channels =

@@ -139,7 +139,11 @@ impl Ranking {
 /// The first stage after this one that does more than to pool or join its channels.
 fn reader(network: &Network, stage: usize) -> usize {
     let later = network.stages[stage + 1..].iter();
-    stage + 1 + later.take_while(|(_, later)| matches!(later, Stage::Average(_) | Stage::Signed(_))).count()
+    stage
+        + 1
+        + later
+            .take_while(|(_, later)| matches!(later, Stage::Average(_) | Stage::Signed(_)))
+            .count()
 }
 
 /// Each channel's share of the squared weights of the stages that read it, or an equal one if none does.

@@ -8,6 +8,9 @@ use serde::Serialize;
 use super::{Plan, narrow};
 use crate::network::{Conv, Network, Stage};
 
+/// A figure from fewer images is rough.
+const FEW_IMAGES: usize = 100;
+
 /// The changes, and what they cost.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -103,7 +106,8 @@ impl fmt::Display for Report {
             );
         };
         let [before, percent] = [before, after].map(|share| 100.0 * share);
-        write!(f, "on {} held-out images, ", HumanCount(images as u64))?;
+        let caveat = if images < FEW_IMAGES { "only " } else { "" };
+        write!(f, "on {caveat}{} held-out images, ", HumanCount(images as u64))?;
         match measure {
             Measure::Accuracy => write!(f, "the accuracy goes from {before:.2}% to {percent:.2}%"),
             Measure::Agreement => write!(f, "it gives the whole model's class for {percent:.2}%"),

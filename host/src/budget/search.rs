@@ -13,7 +13,7 @@ use crate::export::generative_stages;
 use crate::network::{Network, Stage};
 use crate::progress::Bar;
 use crate::quantize::Bits;
-use crate::{Error, Result};
+use crate::{Core, Error, Result};
 
 /// One stage is tried with this many times the loss of the others, and with as many times less.
 const TILT: f32 = 3.0;
@@ -48,21 +48,25 @@ impl<'a> Search<'a> {
 
     /// The widest plan for each choice of bits and passes. It fails, with the least sizes, if none fits.
     pub fn plans(&self) -> Result<Vec<Plan>> {
-        let (mut plans, choices) = (Vec::new(), self.choices());
-        for choice in &choices {
-            plans.extend(self.widest(choice, None)?);
-            // What is enough at full width is not improved on by giving up more.
-            if plans.last() == Some(choice) {
-                break;
+        let Budget { flash, ram, bits } = self.job.budget;
+        let (mut plans, mut choices) = (Vec::new(), Vec::new());
+        // As a last resort, small stages get 4 bits too.
+        for bits in [bits].into_iter().chain(bits.is_none().then_some(Some(Bits::Four))) {
+            for choice in self.choices(bits) {
+                plans.extend(self.widest(&choice, None)?);
+                // What is enough at full width is not improved on by giving up more.
+                if plans.last() == Some(&choice) {
+                    break;
+                }
+                choices.push(choice);
             }
-        }
-        if !plans.is_empty() {
-            return Ok(plans);
+            if !plans.is_empty() {
+                return Ok(plans);
+            }
         }
         let sizes = choices.iter().map(|choice| self.size(&self.with_loss(choice, f32::MAX, None)));
         let sizes = sizes.collect::<Result<Vec<_>>>()?.into_iter();
         // Of the smallest models, the one to name is within the budget in one respect, if any is.
-        let Budget { flash, ram, .. } = self.job.budget;
         let excess = |size: &[u64; 2]| {
             let over =
                 |found: u64, limit: Option<u64>| found.saturating_sub(limit.unwrap_or(u64::MAX));
@@ -71,7 +75,11 @@ impl<'a> Search<'a> {
         let [flash, ram] = sizes.min_by_key(excess).expect("a choice").map(HumanCount);
         let advice = match self.job.images {
             None => "with --calibrate DATA, more may be dropped",
-            Some(_) => "smaller images or a larger `pool` in the recipe would shrink it further",
+            Some(_) if self.first_free > 0 => "without --generative, more may be dropped",
+            Some(_) if self.job.options.target == Some(Core::CortexM55) => {
+                "smaller images or another --target may shrink it further"
+            }
+            Some(_) => "a model for smaller images, or with more pooling, would be smaller",
         };
         Err(Error::Setting(format!(
             "the model cannot fit: at its smallest it needs {flash} bytes of flash and {ram} of RAM; {advice}"
@@ -79,7 +87,7 @@ impl<'a> Search<'a> {
     }
 
     /// Plans of full width, from the one that gives up least.
-    fn choices(&self) -> Vec<Plan> {
+    fn choices(&self, bits: Option<Bits>) -> Vec<Plan> {
         let Job { network, budget, images, .. } = self.job;
         let weights =
             |stage: usize| network.stages[stage].1.coarse_map().map(|map| map.weights.len());
@@ -89,7 +97,7 @@ impl<'a> Search<'a> {
         stages.sort_by_key(|&stage| std::cmp::Reverse(weights(stage)));
         let all = stages.iter().filter_map(|&stage| weights(stage)).sum::<usize>() as f32;
         let is_large = |&stage: &usize| weights(stage) >= Some((LEAST_COARSE_SHARE * all) as usize);
-        let counts = match (budget.bits, budget.flash) {
+        let counts = match (bits, budget.flash) {
             (Some(Bits::Four), _) => stages.len()..=stages.len(),
             (None, Some(_)) => 0..=stages.partition_point(is_large),
             _ => 0..=0,
@@ -113,6 +121,9 @@ impl<'a> Search<'a> {
     /// The widest plan that fits with another's bits and passes. All stages lose alike, but for a tilt.
     fn widest(&self, like: &Plan, tilt: Option<(usize, f32)>) -> Result<Option<Plan>> {
         let fits = |plan: &Plan| self.size(plan).map(|size| self.job.budget.allows(size));
+        if fits(like)? && tilt.is_none() {
+            return Ok(Some(like.clone()));
+        }
         let mut plan = self.with_loss(like, f32::MAX, tilt);
         if !fits(&plan)? {
             return Ok(None);
@@ -165,7 +176,7 @@ impl<'a> Search<'a> {
 
     fn size(&self, plan: &Plan) -> Result<[u64; 2]> {
         let network = narrow::narrowed(self.job.network, &self.kept(plan), plan.is_one_pass);
-        Ok(self.job.final_size(&self.job.export(&network, plan)?))
+        self.job.final_size(&self.job.export(&network, plan)?)
     }
 
     /// Whether each stage keeps each of its units. It is empty for a stage that has none to drop.
@@ -195,8 +206,12 @@ impl<'a> Search<'a> {
             ranking.iter().for_each(|ranking| ranking.make_up_for(kept, &mut whole));
         }
         let mut network = narrow::narrowed(&whole, &kept, plan.is_one_pass);
-        for stage in 0..network.stages.len() {
-            if let (true, Some(images)) = (narrow::is_coded(&whole.stages[stage].1), images) {
+        let mut is_changed = plan.is_one_pass;
+        for (stage, kept) in kept.iter().enumerate() {
+            is_changed |= kept.contains(&false);
+            if let Some(images) =
+                images.filter(|_| is_changed && narrow::is_coded(&whole.stages[stage].1))
+            {
                 narrow::recalibrate(&mut network, stage, images);
             }
             let is_refitted =

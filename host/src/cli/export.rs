@@ -9,9 +9,10 @@ use retinula::export::{self, repacked, with_learning};
 use retinula::infer::is_integer_model;
 use retinula::inspect::Summary;
 use retinula::model::Model;
+use retinula::network::{Network, Stage};
 use retinula::quantize::Bits;
 use retinula::rtn::Rtn;
-use retinula::{Core, Error, Result, files};
+use retinula::{Core, Error, Result, files, progress};
 use retinula_kernel::format::Packing;
 use serde_json::json;
 
@@ -22,7 +23,7 @@ use super::options::{self, Reading};
 pub struct Args {
     /// A trained model (.safetensors), or an integer one to pack for another core or to write for C
     model: PathBuf,
-    /// The integer model to write
+    /// The integer model to write. It may be left out with --c-header
     #[arg(short, long, value_name = "FILE.rtn", required_unless_present = "c_header")]
     output: Option<PathBuf>,
     /// Write the model as a C array, with its buffer sizes. The file's name gives theirs
@@ -87,7 +88,7 @@ impl Args {
     fn quantize(&self, budget: Budget, seed: u64) -> Result<(Rtn, Option<Report>)> {
         let model = Model::load(&self.model)?;
         let mut network = model.network()?;
-        let examples = self.calibrate.as_deref().map(|data| self.examples(data, network.input));
+        let examples = self.calibrate.as_deref().map(|data| self.examples(data, &network));
         let (images, labels) = examples.transpose()?.unzip();
         images.iter().for_each(|images| network.calibrate(images));
         let learning = self.learning_images(network.input)?;
@@ -122,22 +123,44 @@ impl Args {
         if let Some(images) = self.learning_images(rtn.input())? {
             rtn = with_learning(&rtn, &images, seed)?;
         }
-        let advice =
-            |error| Error::Setting(format!("{error}; only a float model can be made to fit"));
+        let advice = |error| {
+            Error::Setting(format!("{error}; export the float model (.safetensors) to make it fit"))
+        };
         budget.check(&rtn).map_err(advice).map(|()| rtn)
     }
 
-    fn examples(&self, data: &Path, input: Input) -> Result<(Images, Option<Labels>)> {
-        let mut dataset = data::load(data, &self.reading.options(Split::Train, input.into()))?;
+    /// The data's own labels are a help to a smaller classifier, but it can do without them.
+    fn examples(&self, data: &Path, network: &Network) -> Result<(Images, Option<Labels>)> {
+        let may_shrink = self.flash.or(self.ram).is_some() || self.bits == Some(Bits::Four);
+        let is_classifier = matches!(network.stages.last(), Some((_, Stage::Linear(_))));
+        let load = |labelled| {
+            let options = self.reading.options(Split::Train, network.input.into());
+            let dataset = data::load(data, &data::Options { labelled, ..options })?;
+            if let Some(labels) = dataset.labels.as_ref().filter(|_| labelled) {
+                labels.indices_in(&network.classes)?;
+            }
+            Ok::<_, Error>(dataset)
+        };
+        let mut dataset = match load(may_shrink && is_classifier) {
+            Err(error) if may_shrink && is_classifier && self.reading.labels().is_none() => {
+                let mut dataset = load(false)?;
+                progress::note(format!("going on without labels: {error}"));
+                dataset.labels = None;
+                dataset
+            }
+            loaded => loaded?,
+        };
         let labels = dataset.labels.take();
-        Ok((dataset.into_images(input, self.reading.range)?, labels))
+        Ok((dataset.into_images(network.input, self.reading.range)?, labels))
     }
 
+    /// With --calibrate, the options that choose images are for that.
     fn learning_images(&self, input: Input) -> Result<Option<Images>> {
-        self.learning
-            .as_ref()
-            .map(|data| self.reading.images(data, Split::Train, input))
-            .transpose()
+        let read = |data| match self.calibrate {
+            Some(_) => self.reading.unlabelled(data, input),
+            None => self.reading.images(data, Split::Train, input),
+        };
+        self.learning.as_deref().map(read).transpose()
     }
 }
 

@@ -209,7 +209,7 @@ impl Labels {
         let are_known = self.names.iter().all(|name| known.contains_key(name));
         if are_numbered && !are_known && self.names.len() == model.len() {
             let (ours, theirs) = (&self.names[0], &model[0]);
-            progress::note(format!(
+            progress::note_once(format!(
                 "matching classes by their order: `{ours}` is the model's `{theirs}`, and so on"
             ));
             return Ok(self.classes.clone());

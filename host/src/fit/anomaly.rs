@@ -45,6 +45,11 @@ pub fn per_million(rate: f64) -> Result<u32> {
     Ok(count as u32)
 }
 
+/// The most prototypes that this many images can give, unless the user asks for more.
+pub fn most_prototypes(images: usize) -> usize {
+    images / LEAST_SHARE
+}
+
 /// Learns from images that are all normal.
 pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Detector> {
     let (shape, rate) = (rtn.feature_shape(), options.false_alarms.unwrap_or(FALSE_ALARMS));
@@ -52,7 +57,7 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
     Detector::check(shape)?;
     let room = DEFAULT_FLASH.saturating_sub(rtn.bytes().len()) / shape.values();
     let default =
-        room.clamp(DEFAULT_PROTOTYPES[0], DEFAULT_PROTOTYPES[1]).min(images.len() / LEAST_SHARE);
+        room.clamp(DEFAULT_PROTOTYPES[0], DEFAULT_PROTOTYPES[1]).min(most_prototypes(images.len()));
     let count = options.prototypes.unwrap_or(default).max(1);
     Error::check_limit("prototypes", count as u64, MAX_PROTOTYPES)?;
     let found = images.len();
@@ -62,7 +67,7 @@ pub fn fit(rtn: &Rtn, images: &Images, options: Options, key: Key) -> Result<Det
         )));
     } else if (found + 1) as f64 * rate < 1.0 {
         let needed = (rate.recip() - 1.0).ceil();
-        progress::note(format!(
+        progress::note_once(format!(
             "the threshold is extrapolated: that rate of false alarms needs {needed} images"
         ));
     }
@@ -102,7 +107,7 @@ fn usual(images: &[Vec<u32>]) -> Vec<U32> {
     let sound = Vec::from_iter(images.iter().filter(|cells| total(cells) <= most));
     if sound.len() < images.len() {
         let (strays, count) = (images.len() - sound.len(), images.len());
-        progress::note(format!(
+        progress::note_once(format!(
             "{strays} of {count} normal images are far from all others; remove any that are not normal"
         ));
     }

@@ -23,24 +23,36 @@ const LEAST_IMAGES: usize = 32;
 const MOST_IMAGES: usize = 4 * SAMPLE_ROWS;
 
 /// The length of [`basis`] if every class has its mean.
-pub fn most_basis_bytes(rtn: &Rtn) -> u64 {
+pub fn most_basis_bytes(rtn: &Rtn, images: &Images) -> Result<u64> {
+    check_count(images)?;
     let features = rtn.feature_shape().values();
     let classes = if rtn.detects_anomalies() { 0 } else { rtn.model().class_names().count() };
-    let directions = DIRECTIONS * (size_of::<Rescale>() + features.next_multiple_of(2));
-    let means = classes * (features + DIRECTIONS * size_of::<i32>());
-    (size_of::<BasisRecord>() + directions + means.next_multiple_of(4)) as u64
+    let count = kept(Directions::count((images.len().min(SAMPLE_ROWS), features), SOUGHT));
+    let directions =
+        count.next_multiple_of(2) * (size_of::<Rescale>() + features.next_multiple_of(2));
+    let means = classes * (features + count * size_of::<i32>());
+    Ok((size_of::<BasisRecord>() + directions + means.next_multiple_of(4)) as u64)
+}
+
+fn check_count(images: &Images) -> Result<()> {
+    match images.len() {
+        LEAST_IMAGES.. => Ok(()),
+        found => Err(Error::Setting(format!(
+            "--learning needs {LEAST_IMAGES} images or more, and there are {found}"
+        ))),
+    }
+}
+
+/// How many of the directions that were found are kept.
+fn kept(found: usize) -> usize {
+    DIRECTIONS.min(found.div_ceil(2))
 }
 
 /// A [`BasisRecord`] and what follows it. The images need no labels: a head gives them its own.
 pub fn basis(rtn: &Rtn, images: &Images, seed: u64) -> Result<Vec<u8>> {
     let count = rtn.feature_shape().values();
     Error::check_limit("features of a model that learns", count as u64, MAX_FEATURES as u64)?;
-    if images.len() < LEAST_IMAGES {
-        let found = images.len();
-        return Err(Error::Setting(format!(
-            "--learning needs {LEAST_IMAGES} images or more, and there are {found}"
-        )));
-    }
+    check_count(images)?;
     let images = images.select(&spread(images.len(), MOST_IMAGES));
     let features = rtn.features(&images)?.bytes;
     let classes = rtn.map(images.bytes.view(), |output| output.class())?;
@@ -93,7 +105,7 @@ pub fn basis(rtn: &Rtn, images: &Images, seed: u64) -> Result<Vec<u8>> {
 /// The leading directions as weights. Their coordinates take off so much of a distance that features
 /// vary no more along them than along the next.
 fn rounded(Directions { basis, variances }: &Directions) -> (Vec<Vec<i8>>, Vec<Rescale>) {
-    let count = DIRECTIONS.min(variances.len().div_ceil(2));
+    let count = kept(variances.len());
     let next = variances.get(count).copied().unwrap_or(variances[0]);
     let round = |(direction, &variance): (ndarray::ArrayView1<f32>, &f32)| {
         let step = simd::largest(flat(&direction)) / 127.0;

@@ -17,9 +17,14 @@ pub struct Directions {
 }
 
 impl Directions {
+    /// How many [`Self::new`] finds in rows of this shape.
+    pub fn count((rows, columns): (usize, usize), most: usize) -> usize {
+        most.min(rows.div_ceil(16)).min(columns)
+    }
+
     /// Up to `most` directions of centred rows, by subspace iteration from a random start.
     pub fn new(rows: ArrayView2<f32>, most: usize, key: Key) -> Self {
-        let count = most.min(rows.nrows().div_ceil(16)).min(rows.ncols());
+        let count = Self::count(rows.dim(), most);
         let mut stream = key.stream();
         let mut basis =
             Array2::from_shape_simple_fn((count, rows.ncols()), || stream.random_range(-1.0..1.0));

@@ -18,8 +18,8 @@ use std::time::Instant;
 use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::anomaly::fit as detector;
 pub use self::anomaly::{FALSE_ALARMS, per_million};
+pub(crate) use self::anomaly::{fit as detector, most_prototypes};
 pub(crate) use self::basis::{basis, most_basis_bytes};
 pub(crate) use self::imitate::{class_shares, imitate};
 use self::spread::Pool;

@@ -87,7 +87,7 @@ pub extern "C" fn retinula_explain(status: i32) -> *const c_char {
             c"the model is of a later format than this library reads",
             c"the model is cut short",
             c"the model is damaged",
-            c"the library was built without a kind of layer that the model has",
+            c"the library was built without a kind of layer, or a packing of weights, that the model has",
             c"the image or frame has the wrong number of bytes for its shape",
             c"the scratch buffer is smaller than retinula_scratch_bytes",
             c"the model's test vector gave the wrong result",
