@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use ndarray::{Array2, ArrayView1};
+use ndarray::{Array1, Array2, ArrayView1, Axis};
 
 use crate::data::Images;
 use crate::rtn::Rtn;
@@ -10,8 +10,8 @@ use crate::{Error, Result, fit};
 
 /// If the whole model raises more alarms than this, beyond its rate, the images are not all normal.
 const MOST_ALARMS: f64 = 0.2;
-/// A class needs this many images, or one in this many of an even share.
-const ENOUGH: usize = 10;
+/// Without labels, a class must seem to have this many images, or one in this many of an even share.
+const ENOUGH: f32 = 10.0;
 /// Of its lead over chance by its own confidence, the whole model must reach this share on the labels.
 const LEAST_LEAD: f32 = 0.25;
 
@@ -33,22 +33,24 @@ pub fn classes(names: &[String], shares: &Array2<f32>, labels: Option<&[usize]>)
         (0..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best })
     };
     let found = Vec::from_iter(shares.rows().into_iter().map(likeliest));
-    let (labels, images) = (labels.unwrap_or(&found), found.len() as f32);
-
-    let right = zip(labels, &found).filter(|(label, found)| label == found).count() as f32 / images;
-    let confidence =
-        zip(shares.rows(), &found).map(|(row, &class)| row[class]).sum::<f32>() / images;
-    let chance = (names.len() as f32).recip();
-    if right - chance < LEAST_LEAD * (confidence - chance) {
-        return Err(Error::Setting(format!(
-            "the labels for --calibrate agree with the model on only {:.0}% of the images; check their order and their classes",
-            100.0 * right
-        )));
-    }
-
-    let mut counts = vec![0; names.len()];
-    labels.iter().for_each(|&class| counts[class] += 1);
-    let least = (found.len() / names.len() / ENOUGH).clamp(1, ENOUGH);
+    let images = found.len() as f32;
+    let (counts, least) = match labels {
+        Some(labels) => {
+            let right = zip(labels, &found).filter(|(label, found)| label == found).count() as f32;
+            let sure = zip(shares.rows(), &found).map(|(row, &class)| row[class]).sum::<f32>();
+            let chance = images / names.len() as f32;
+            if right - chance < LEAST_LEAD * (sure - chance) {
+                return Err(Error::Setting(format!(
+                    "the labels for --calibrate agree with the model on only {:.0}% of the images; check their order and their classes",
+                    100.0 * right / images
+                )));
+            }
+            let mut counts = Array1::zeros(names.len());
+            labels.iter().for_each(|&class| counts[class] += 1.0);
+            (counts, 1.0)
+        }
+        None => (shares.sum_axis(Axis(0)), (images / names.len() as f32 / ENOUGH).min(ENOUGH)),
+    };
     let rare = Vec::from_iter(zip(names, counts).filter(|&(_, count)| count < least));
     let Some((name, _)) = rare.first() else { return Ok(()) };
     Err(Error::Setting(format!(
