@@ -41,17 +41,22 @@ impl AnyModel {
 
     /// Compares the predicted classes with the labels. For anomalies, see [`Labels::against_normal`].
     pub fn evaluate(&self, images: &Images, labels: &Labels) -> Result<Evaluation> {
+        let answers = self.predict(images)?.into_iter().map(|found| (found.class, found.score));
+        self.mark(&Vec::from_iter(answers), labels)
+    }
+
+    /// As [`Self::evaluate`], from each image's predicted class and score.
+    pub fn mark(&self, answers: &[(usize, f32)], labels: &Labels) -> Result<Evaluation> {
         let labels = Labels { classes: labels.indices_in(&self.classes())?, names: self.classes() };
         let (mut right, mut confusion) = (vec![0.0; labels.names.len()], BTreeMap::new());
-        let predictions = self.predict(images)?;
-        for (found, &truth) in predictions.iter().zip(&labels.classes) {
-            right[truth] += f64::from(found.class == truth);
-            *confusion.entry((truth, found.class)).or_default() += 1;
+        for (&(found, _), &truth) in answers.iter().zip(&labels.classes) {
+            right[truth] += f64::from(found == truth);
+            *confusion.entry((truth, found)).or_default() += 1;
         }
         let share = |(right, count): (&f64, usize)| (count > 0).then(|| right / count as f64);
         let shares = Vec::from_iter(right.iter().zip(labels.counts()).map(share));
         let detection = self.map_shape().map(|_| {
-            let scores = predictions.iter().map(|found| found.score);
+            let scores = answers.iter().map(|&(_, score)| score);
             let auc = auc(scores.zip(labels.classes.iter().map(|&class| class == 1)).collect());
             Detection { auc, false_alarms: shares[0].map(|share| 1.0 - share), detected: shares[1] }
         });

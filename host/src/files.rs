@@ -110,27 +110,34 @@ pub fn cache_folder() -> Result<PathBuf> {
     std::path::absolute(&folder).map_err(Error::io(&folder))
 }
 
-/// A file without a name in the cache folder. It is gone when this is dropped, or the process ends.
-pub(crate) struct Temporary {
+/// A file whose bytes are read in any order.
+pub(crate) struct DataFile {
     file: Mutex<File>,
-    folder: PathBuf,
+    /// What errors name: the file, or the folder of one that has no name.
+    place: PathBuf,
 }
 
-impl Temporary {
-    pub fn new() -> Result<Self> {
-        let folder = cache_folder()?;
-        let file = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
-        Ok(Self { file: file.map_err(Self::unwritable(&folder))?.into(), folder })
+impl DataFile {
+    /// One without a name in the cache folder. It is gone when this is dropped, or the process ends.
+    pub fn temporary() -> Result<Self> {
+        let place = cache_folder()?;
+        let file = fs::create_dir_all(&place).and_then(|()| tempfile::tempfile_in(&place));
+        Ok(Self { file: file.map_err(Self::unwritable(&place))?.into(), place })
+    }
+
+    /// One that is only read.
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { file: File::open(path).map_err(Error::io(path))?.into(), place: path.to_owned() })
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.at(SeekFrom::End(0), |file| file.write_all(bytes))
-            .map_err(Self::unwritable(&self.folder))
+            .map_err(Self::unwritable(&self.place))
     }
 
     pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         self.at(SeekFrom::Start(offset), |file| file.read_exact(bytes))
-            .map_err(Error::io(&self.folder))
+            .map_err(Error::io(&self.place))
     }
 
     fn at(&self, place: SeekFrom, act: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {

@@ -191,8 +191,22 @@ impl AnyModel {
 
     /// The answer for each image.
     pub fn predict(&self, images: &Images) -> Result<Vec<Prediction>> {
+        self.predict_part(images, &Bar::new("predicting", images.len()))
+    }
+
+    /// The same model, in the form in which it answers, so that it is not exported for each part.
+    pub fn into_predictor(self) -> Result<Self> {
+        match &self {
+            Self::Float(network) if self.map_shape().is_some() => {
+                export(network).map(Self::Integer)
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// As [`Self::predict`], for some of the images that `bar` counts.
+    pub fn predict_part(&self, images: &Images, bar: &Bar) -> Result<Vec<Prediction>> {
         self.require_head()?;
-        let bar = Bar::new("predicting", images.len());
         let on_chip = |rtn: &Rtn| {
             rtn.map(images.bytes.view(), |output| {
                 bar.advance(1);
@@ -215,7 +229,7 @@ impl AnyModel {
                 Ok(parts.collect())
             }
             Self::Integer(rtn) => on_chip(rtn),
-            Self::Learned(learned) => learned.predict(images, &bar),
+            Self::Learned(learned) => learned.predict(images, bar),
         }
     }
 

@@ -3,7 +3,8 @@
 //! Data flows one way, and the modules follow it:
 //!
 //! 1. [`data`] reads files and brings them to bytes of one shape.
-//! 2. [`train`] learns the [`layers`] that a [`recipe`] lists, and gives a float [`model`].
+//! 2. [`train`] learns the [`layers`] that a [`recipe`] lists, and gives a float [`model`]. Several
+//!    [`ranks`] may share that work.
 //! 3. [`fit`] adds a head, fitted on the features that the chip will compute.
 //! 4. [`export`] writes the integer model, which `retinula-kernel` runs on the host and the chip.
 //!    [`budget`] first shrinks it if need be, and [`c`] hands it and the kernel to C.
@@ -38,6 +39,7 @@ pub mod network;
 pub mod picture;
 pub mod progress;
 pub mod quantize;
+pub mod ranks;
 pub mod recipe;
 pub mod rtn;
 pub mod tensors;

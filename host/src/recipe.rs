@@ -71,7 +71,7 @@ impl Recipe {
         Sizing { target, pad: self.pad }
     }
 
-    /// Whether the first layer trains from disk.
+    /// Whether the first layer only fetches mini-batches.
     pub fn streams(&self) -> bool {
         self.layers.first().is_some_and(|layer| layer.kind().streams())
     }

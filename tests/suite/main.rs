@@ -20,6 +20,8 @@ mod learning;
 mod pictures;
 mod planted;
 mod random_models;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod recipes;
 mod reference;
 mod streaming;

@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::process::Command;
 
 use image::{ImageBuffer, Luma, RgbImage};
 use ndarray::ArrayD;
 use rand::RngExt;
-use retinula::data::{self, Images, Input, Options, Sizing, Source, Target, ValueRange, Values};
+use retinula::data::{
+    self, Images, Input, Labels, Options, Sizing, Source, Target, ValueRange, Values,
+};
 use retinula::export::export;
 use retinula::recipe::{Recipe, Size};
 use retinula::{Shape, train};
@@ -29,6 +32,7 @@ fn assert_streams_as_it_loads(folder: &Folder, name: &str, options: &Options) {
     let path = folder.path(name);
     let dataset = data::load(&path, options).unwrap();
     let input = dataset.input(options.sizing, None).unwrap();
+    let (sources, labels) = (dataset.sources(), dataset.labels.clone());
     let images = dataset.into_images(input, Some(input.range)).unwrap();
     let mut stream = stream(0);
     let batch: Vec<_> = (0..30).map(|_| stream.random_range(0..images.len())).collect();
@@ -40,27 +44,76 @@ fn assert_streams_as_it_loads(folder: &Folder, name: &str, options: &Options) {
         assert!(source.fetch(&batch).unwrap() == images.select(&batch), "{case}");
         assert_eq!(source.checksum().unwrap(), crc32fast::hash(images.bytes.as_slice().unwrap()));
         assert_eq!(is_on_disk(&*source), images.bytes.len() > 4 * part_bytes, "{case}");
-        assert!(
-            inputs(&path, options, input, part_bytes).unwrap() == images.bytes.as_slice().unwrap(),
-            "{case}"
-        );
+        let found = inputs(&path, options, input, part_bytes).unwrap();
+        assert!(found.bytes == images.bytes.as_slice().unwrap(), "{case}");
+        assert_eq!((&found.sources, &found.labels), (&sources, &labels), "{case}");
     }
 }
 
 /// All that a model would be run on.
+#[derive(Debug, Default)]
+struct Inputs {
+    bytes: Vec<u8>,
+    sources: Vec<String>,
+    labels: Option<Labels>,
+}
+
 fn inputs(
     path: &Path,
     options: &Options,
     input: Input,
     part_bytes: usize,
-) -> retinula::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    data::each_input(path, options, (input, None), part_bytes, |part| {
-        bytes.truncate(part.first * input.shape.values());
-        bytes.extend(part.images.bytes);
+) -> retinula::Result<Inputs> {
+    let (mut all, options) = (Inputs::default(), Options { sourced: true, ..options.clone() });
+    all.labels = data::each_input(path, &options, (input, None), part_bytes, |part| {
+        all.bytes.truncate(part.first * input.shape.values());
+        all.bytes.extend(part.images.bytes);
+        all.sources.truncate(part.first);
+        all.sources.extend(part.sources);
         Ok(())
     })?;
-    Ok(bytes)
+    Ok(all)
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn every_command_that_streams_works_in_less_memory_than_its_data_takes() {
+    let (folder, shape, (distinct, copies)) = (Folder::new(), Shape::new(16, 16, 3), (1000, 360));
+    let (images, count) = (noise(distinct, shape, 0), distinct * copies);
+    let pixels = images.bytes.as_slice().unwrap().repeat(copies);
+    folder.write("large.npy", npy_bytes("|u1", false, &[count, 16, 16, 3], &pixels));
+    folder.write("large.txt", "a\nb\n".repeat(count / 2));
+    folder.write("small.txt", "a\nb\n".repeat(distinct / 2));
+    folder.save("small.npy", images);
+    // No copy of such an array is needed.
+    let cache = folder.write("not-a-folder", "");
+    let capped = |arguments: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-c", "ulimit -d 240000; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_retinula")]);
+        command.args(arguments.split(' ')).args(["--threads", "2"]).env("RETINULA_CACHE", &cache);
+        let output = command.current_dir(folder.path("")).output().unwrap();
+        String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
+    };
+
+    let patches = "kind = 'patch-rbm'\nfilters = 4\npatches = 60000";
+    for layer in [patches, "kind = 'rbm'\nvisible = 'gaussian'\nhidden = 16\nbatch = 250"] {
+        folder.write("recipe.toml", format!("[[layer]]\nepochs = 1\n{layer}"));
+        capped("train large.npy --recipe recipe.toml -o streamed").unwrap();
+        folder.run("train large.npy --recipe recipe.toml -o held --memory 1G");
+        assert!(folder.read("streamed") == folder.read("held"), "{layer}");
+    }
+    assert!(capped("train large.npy --recipe recipe.toml -o held --memory 1G").is_none());
+
+    folder.run("fit streamed small.npy --labels small.txt -o model");
+    folder.run("export model -o model.rtn");
+    let small = folder.run("eval model.rtn small.npy --labels small.txt");
+    let large = capped("eval model.rtn large.npy --labels large.txt").unwrap();
+    assert_eq!(large, small.replace("1000 images", "360000 images"));
+    let (first, all) =
+        (folder.run("predict model small.npy"), capped("predict model large.npy").unwrap());
+    assert_eq!(all.lines().count(), count);
+    assert_eq!(all.lines().last(), first.replace("small.npy#", "large.npy#359").lines().last());
+    assert_mentions(&capped("features model.rtn large.npy -o features.npy").unwrap(), &["360000"]);
 }
 
 #[test]
@@ -71,7 +124,7 @@ fn a_models_inputs_get_the_range_and_the_errors_of_the_whole_data_and_not_of_its
     // A first image of zeros and ones passes for booleans.
     let bytes = [vec![1; 20], random_bytes(200, 0)].concat();
     let path = folder.write("late.npy", npy_bytes("|u1", false, &[11, 4, 5], &bytes));
-    assert_eq!(inputs(&path, &options, unit, 1).unwrap(), bytes);
+    assert_eq!(inputs(&path, &options, unit, 1).unwrap().bytes, bytes);
 
     let floats = (0..220).map(|at| if at < 100 { 0.5f32 } else { 200.0 });
     let floats = Vec::from_iter(floats.flat_map(f32::to_le_bytes));
@@ -92,6 +145,8 @@ fn features_of_many_parts_are_those_of_the_images_and_a_late_error_leaves_no_fil
     folder.write("cut.npy", &folder.read("images.npy")[..4_700_000]);
     folder.fails("features model.rtn cut.npy -o none.npy", &["cut.npy"]);
     assert!(!folder.path("none.npy").exists());
+    folder.write("head.rtn", Builder::new(shape, 0).dense(9).linear(3).build().bytes());
+    assert!(folder.fails("predict head.rtn cut.npy", &["cut.npy"]).stdout.is_empty());
 }
 
 #[test]
@@ -107,8 +162,13 @@ fn every_kind_of_data_streams_to_the_images_that_it_loads_as() {
     folder.write("floats.npy", npy_bytes("<f4", false, &shape, &floats));
     folder.write("fortran.npz", zip(&[("x.npy", npy_bytes("<f4", true, &shape, &floats))]));
     folder.write("idx/train-images-idx3-ubyte.gz", gzip(&idx(&[23, 8, 6], &bytes)));
+    let classes = Vec::from_iter((0..23).map(|image| (image * image % 3) as u8));
+    folder.write("idx/train-labels-idx1-ubyte", idx(&[23], &classes));
+    folder.write("labels.txt", String::from_iter(classes.iter().map(|class| format!("{class}\n"))));
+    folder.write("plain-idx", idx(&[23, 8, 6], &bytes));
     for batch in 1..=2 {
-        let records = (0..5).map(|seed| [vec![3], random_bytes(3072, seed + 5 * batch)].concat());
+        let records = (0..5)
+            .map(|seed| [vec![seed as u8 % 3], random_bytes(3072, seed + 5 * batch)].concat());
         folder
             .write(&format!("cifar/data_batch_{batch}.bin"), records.collect::<Vec<_>>().concat());
     }
@@ -144,11 +204,24 @@ fn every_kind_of_data_streams_to_the_images_that_it_loads_as() {
             "floats.npy",
             "fortran.npz",
             "idx",
+            "plain-idx",
             "cifar",
             "pictures",
             "deep",
         ] {
             assert_streams_as_it_loads(&folder, name, &options);
+        }
+        for (name, labels) in
+            [("floats.npy", true), ("idx", false), ("cifar", false), ("pictures", false)]
+        {
+            let labels = labels.then(|| folder.path("labels.txt"));
+            let labelled = Options { labelled: true, labels, ..options.clone() };
+            assert_streams_as_it_loads(&folder, name, &labelled);
+            assert_streams_as_it_loads(
+                &folder,
+                name,
+                &Options { classes: vec!["1".into()], ..labelled },
+            );
         }
     }
 }

@@ -6,18 +6,21 @@ mod score;
 
 pub use anneal::{Annealing, Estimate};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
+use rayon::prelude::*;
 use retinula_kernel::Shape;
 pub use sample::{Samples, Start, sample};
 pub use score::{Scores, score};
 
 use crate::layers::Settings;
+use crate::math::fixed::COLUMNS;
 use crate::math::linalg::product;
 use crate::math::random::Key;
 use crate::math::simd::{self, logistic, softplus};
-use crate::math::{draws, flat, flat_mut};
+use crate::math::{draws, flat, flat_mut, transposed};
 use crate::model::Layer;
 use crate::network::VisibleUnits;
-use crate::tensors::Tensors;
+use crate::ranks::Ranks;
+use crate::tensors::{Share, Tensors};
 use crate::train::Visible;
 use crate::train::cd::Schedule;
 use crate::train::whitening::Whitening;
@@ -171,6 +174,24 @@ impl<'a> Machine<'a> {
             .as_standard_layout()
             .into_owned()
     }
+}
+
+/// The hidden units' probabilities for centred, whitened rows, from weights that ranks may share.
+pub(crate) fn hidden_probabilities(
+    schedule: &Schedule,
+    tensors: &Tensors,
+    rows: Array2<f32>,
+    ranks: Ranks,
+) -> Result<Array2<f32>> {
+    let (hidden, (count, values)) = (schedule.hidden, rows.dim());
+    let (rows, (_, weights)) =
+        (rows / sigma(schedule, tensors, values)?, tensors.own_rows("weights", (hidden, values))?);
+    // Shares start at multiples of this, so each product is the same on any rank.
+    let parts = weights.axis_chunks_iter(Axis(0), COLUMNS).into_par_iter();
+    let own: Vec<f32> = parts.flat_map_iter(|weights| product(weights, rows.t())).collect();
+    let all = Share::holders(tensors.share("weights"), ranks).gather(&own);
+    let inputs = transposed(&Array2::from_shape_vec((hidden, count), all).expect("all shares"));
+    Ok(probabilities(inputs + tensors.get("hidden_bias", hidden)?))
 }
 
 fn sigma(schedule: &Schedule, tensors: &Tensors, values: usize) -> Result<Array1<f32>> {

@@ -1,16 +1,21 @@
 //! The commands that ask a head, or a learned state, for its answers.
 
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::PathBuf;
 
-use retinula::data::{Sizing, Split};
+use retinula::data::{Labels, Part};
 use retinula::evaluate::{Detection, Evaluation};
 use retinula::infer::{AnyModel, Prediction};
 use retinula::learn::Learned;
+use retinula::progress::Bar;
 use retinula::{Error, Result};
 use serde_json::json;
 
 use super::Global;
 use super::options::Data;
+
+/// The most bytes of answers that wait in memory. More go to a temporary file.
+const HELD_ANSWERS: usize = 32 << 20;
 
 #[derive(clap::Args)]
 struct Answerer {
@@ -32,7 +37,7 @@ impl Answerer {
         if model.map_shape().is_some() && !range.is_usual() {
             data.reading.range.get_or_insert(range);
         }
-        model.require_head().map(|()| model)
+        model.require_head().and_then(|()| model.into_predictor())
     }
 }
 
@@ -60,7 +65,18 @@ impl Eval {
         if !self.normal.is_empty() && model.map_shape().is_none() {
             return Err(Error::Setting("--normal needs a model from `fit --head anomaly`".into()));
         }
-        let (images, mut labels) = self.data.labelled_images(Split::Test, model.input())?;
+        let mut answers = Vec::new();
+        let answer = |Part { first, images, .. }, bar: &Bar| {
+            answers.truncate(first);
+            answers.extend(
+                model.predict_part(&images, bar)?.iter().map(|found| (found.class, found.score)),
+            );
+            Ok(())
+        };
+        let labels =
+            self.data.each_input(model.input(), "predicting", |ask| ask.labelled = true, answer)?;
+        let (images, mut labels) =
+            (answers.len(), labels.ok_or_else(|| Labels::missing(&self.data.data))?);
         if model.map_shape().is_some() {
             if self.normal.is_empty() && labels.names.contains(&classes[0]) {
                 self.normal.push(classes[0].clone());
@@ -68,13 +84,14 @@ impl Eval {
             labels = labels.against_normal(&self.normal)?;
         }
         let Evaluation { accuracy, balanced_accuracy, confusion, detection } =
-            model.evaluate(&images, &labels)?;
+            model.mark(&answers, &labels)?;
 
-        let mut text = format!("accuracy {} on {} images", percent(accuracy), images.len());
+        let mut text = format!("accuracy {} on {images} images", percent(accuracy));
         if percent(balanced_accuracy) != percent(accuracy) {
             text += &format!(", balanced accuracy {}", percent(balanced_accuracy));
         }
-        let mut json = json!({"images": images.len(), "accuracy": accuracy, "balanced_accuracy": balanced_accuracy});
+        let mut json =
+            json!({"images": images, "accuracy": accuracy, "balanced_accuracy": balanced_accuracy});
         if let Some(Detection { auc, false_alarms, detected }) = detection {
             let parts = [
                 auc.map(|auc| format!("AUC {auc:.4}")),
@@ -82,8 +99,7 @@ impl Eval {
                 false_alarms.map(|share| format!("{} false alarms", percent(share))),
             ];
             text = format!(
-                "on {} images: {}",
-                images.len(),
+                "on {images} images: {}",
                 Vec::from_iter(parts.into_iter().flatten()).join(", ")
             );
             (json["auc"], json["false_alarms"], json["detected"]) =
@@ -140,21 +156,33 @@ pub struct Predict {
 impl Predict {
     pub fn run(mut self, global: &Global) -> Result<()> {
         let model = self.answerer.load(&mut self.data)?;
-        let dataset = self.data.load(Split::Test, Sizing::from(model.input()))?;
-        let (sources, classes, map_shape) = (dataset.sources(), model.classes(), model.map_shape());
-        let images = dataset.into_images(model.input(), self.data.reading.range)?;
-        for (source, Prediction { class, score, map }) in
-            sources.iter().zip(model.predict(&images)?)
-        {
-            let class = &classes[class];
+        let (classes, map_shape) = (model.classes(), model.map_shape());
+        let line = |(source, Prediction { class, score, map }): (&String, _)| {
+            let class: &String = &classes[class];
+            if !global.json {
+                return format!("{}\t{}\t{score:.4}", printable(source), printable(class));
+            }
             let mut json = json!({"source": source, "class": class, "score": score});
-            if let Some(shape) = map_shape.filter(|_| global.json) {
+            if let Some(shape) = map_shape {
                 json["map"] = json!(Vec::from_iter(map.chunks(shape.width as usize)));
             }
-            global
-                .print(format!("{}\t{}\t{score:.4}", printable(source), printable(class)), json)?;
-        }
-        Ok(())
+            json.to_string()
+        };
+        // Nothing is printed until all the data has proved sound.
+        let (new, folder) =
+            (|| BufWriter::new(tempfile::spooled_tempfile(HELD_ANSWERS)), std::env::temp_dir());
+        let mut lines = new();
+        let answer = |Part { first, images, sources, .. }, bar: &Bar| {
+            if first == 0 {
+                lines = new();
+            }
+            let mut answers = sources.iter().zip(model.predict_part(&images, bar)?).map(line);
+            answers.try_for_each(|line| writeln!(lines, "{line}")).map_err(Error::io(&folder))
+        };
+        self.data.each_input(model.input(), "predicting", |ask| ask.sourced = true, answer)?;
+        lines.rewind().map_err(Error::io(&folder))?;
+        let printed = io::copy(lines.get_mut(), &mut io::stdout().lock());
+        printed.map(drop).map_err(Error::io("standard output".as_ref()))
     }
 }
 

@@ -50,9 +50,9 @@ impl Features {
         }
 
         let measurer = if extras.is_empty() { None } else { model.measurer()? };
-        let (features, mut bar) = (model.feature_count(), None);
+        let features = model.feature_count();
         let count = npy::write_rows(&self.output, features, |rows| {
-            self.data.each_input(Split::Test, model.input(), |Part { first, expected, images }| {
+            let visit = |Part { first, images, .. }, bar: &Bar| {
                 if first == 0 {
                     rows.restart()?;
                 }
@@ -60,11 +60,10 @@ impl Features {
                     values.truncate(first);
                     values.extend(measure(measurer.as_ref().unwrap_or(&model), &images)?);
                 }
-                let bar = bar.get_or_insert_with(|| Bar::new("computing features", expected));
                 model.features(&images, bar, |values| rows.push(values))
-            })
+            };
+            self.data.each_input(model.input(), "computing features", |_| (), visit).map(drop)
         })?;
-        drop(bar);
         for (path, _, values) in extras {
             npy::save(path, &Values::Floats(Array1::from(values).into_dyn()))?;
         }

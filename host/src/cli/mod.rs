@@ -16,8 +16,10 @@ mod verify;
 use std::fmt::Display;
 use std::io::{ErrorKind, Write, stdout};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
+use retinula::ranks::{Launch, Ranks};
 use retinula::{Error, Result, progress};
 
 /// Learns image features without labels, and runs them on microcontrollers.
@@ -39,7 +41,7 @@ struct Global {
     /// The seed of all random choices
     #[arg(long, global = true, default_value_t = 0)]
     seed: u64,
-    /// The number of threads, which never changes a result [default: all cores]
+    /// The number of threads, which never changes a result [default: all cores, or a rank's share of them]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// Print no progress or notes
@@ -109,30 +111,45 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
-    match run(command, &global) {
-        Ok(()) => ExitCode::SUCCESS,
+    let launch =
+        if let Command::Train(_) = command { Launch::join() } else { Ok(Launch::default()) };
+    let launch = match launch {
+        Ok(launch) => launch,
+        Err(error) => return fail(error, Ranks::ALONE),
+    };
+    match run(command, &global, &launch) {
+        Ok(()) => {}
         // The reader of a pipe has seen enough.
-        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => {}
+        Err(error) => return fail(error, launch.ranks()),
     }
+    launch.finish();
+    ExitCode::SUCCESS
 }
 
-fn run(command: Command, global: &Global) -> Result<()> {
-    if !global.quiet {
+fn fail(error: Error, ranks: Ranks) -> ExitCode {
+    if ranks.is_first() {
+        eprintln!("error: {error}");
+    } else {
+        // Most errors befall all ranks. The first then says it once, and ends the others.
+        std::thread::sleep(Duration::from_secs(2));
+        eprintln!("error on rank {}: {error}", ranks.index());
+    }
+    ExitCode::FAILURE
+}
+
+fn run(command: Command, global: &Global, launch: &Launch) -> Result<()> {
+    if !global.quiet && launch.ranks().is_first() {
         progress::enable();
     }
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(global.threads.unwrap_or(0).into());
+    let threads = launch.threads(global.threads.map(usize::from));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0));
     pool.build_global()
         .map_err(|error| Error::Setting(format!("cannot start threads: {error}")))?;
     match command {
         Command::Demo(args) => args.run(global),
         Command::Verify(args) => args.run(global),
-        Command::Train(args) => args.run(global),
+        Command::Train(args) => args.run(global, launch.ranks()),
         Command::Pick(args) => args.run(global),
         Command::Learn(args) => args.run(global),
         Command::Fit(args) => args.run(global),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use retinula::data::{
     self, ChannelOrder, Dataset, Images, Input, Labels, Part, Sizing, Split, Target, ValueRange,
 };
+use retinula::progress::Bar;
 use retinula::recipe::Size;
 use retinula::verify::{BOARDS, Board};
 use retinula::{Result, Shape, files, progress};
@@ -83,7 +84,6 @@ impl Reading {
         data::Options {
             split,
             default_split,
-            labelled: false,
             labels,
             coarse,
             classes: self.classes.clone(),
@@ -93,6 +93,7 @@ impl Reading {
             channels,
             shape,
             skip_damaged,
+            ..Default::default()
         }
     }
 
@@ -124,21 +125,26 @@ impl Data {
         self.reading.images(&self.data, default_split, input)
     }
 
-    /// As [`Self::images`], a part at a time.
+    /// Shows `visit` the test images a part at a time, with a bar for this task. `ask` may ask for more.
     pub fn each_input(
         &self,
-        default_split: Split,
         input: Input,
-        visit: impl FnMut(Part) -> Result<()>,
-    ) -> Result<()> {
+        task: &str,
+        ask: fn(&mut data::Options),
+        mut visit: impl FnMut(Part, &Bar) -> Result<()>,
+    ) -> Result<Option<Labels>> {
+        let (mut options, mut bar) = (self.reading.options(Split::Test, input.into()), None);
+        ask(&mut options);
         // Parts of this size are still in a cache when the model comes to them.
-        let options = self.reading.options(default_split, input.into());
         data::each_input(
             &self.data,
             &options,
             (input, self.reading.range),
             data::PART_BYTES / 4,
-            visit,
+            |part| {
+                let bar = bar.get_or_insert_with(|| Bar::new(task, part.expected));
+                visit(part, bar)
+            },
         )
     }
 
@@ -241,15 +247,20 @@ fn range(text: &str) -> Result<ValueRange, String> {
         .ok_or("expected two rising numbers, such as -1,1".into())
 }
 
-/// `65536`, `64K`, `64KB`, `64KiB` or `1.5M`. A K is always 1,024 bytes, as on data sheets.
+/// `65536`, `65,536`, `64K`, `64KB`, `64KiB`, `1.5M` or `8G`. A K is always 1,024 bytes, as on data sheets.
 pub fn byte_count(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = match unit.to_ascii_lowercase().as_str() {
         "" | "b" => Some(1.0),
         "k" | "kb" | "kib" => Some(1024.0),
         "m" | "mb" | "mib" => Some(1024.0 * 1024.0),
+        "g" | "gb" | "gib" => Some(1024.0 * 1024.0 * 1024.0),
         _ => None,
     };
+    // As `inspect` prints them. Elsewhere a comma may be a decimal point.
+    let is_grouped =
+        unit == Some(1.0) && number.trim().split(',').skip(1).all(|group| group.len() == 3);
+    let number = if is_grouped { number.replace(',', "") } else { number.to_owned() };
     let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
     bytes
         .filter(|&bytes| bytes >= 1.0)

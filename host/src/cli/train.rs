@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use retinula::data::{self, Images, Input, PART_BYTES, Source, Split};
 use retinula::model::Model;
+use retinula::ranks::Ranks;
 use retinula::recipe::{DEFAULT_SIZING, Recipe};
-use retinula::train::{HeldOut, Point};
-use retinula::{Result, progress, train};
+use retinula::train::{HeldOut, Holding, Point};
+use retinula::{Error, Result, progress, train};
 use serde_json::json;
 
 use super::Global;
@@ -29,6 +30,12 @@ pub struct Args {
     /// Use at most this many of those
     #[arg(long, value_name = "N", default_value_t = 512, requires = "held_out", value_parser = options::at_least_one)]
     held_out_limit: usize,
+    /// Keep up to this much of a layer's images in memory, and read more from disk [default: 256M]
+    #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
+    memory: Option<u64>,
+    /// Under mpirun: how often the ranks hold each weight of an rbm layer [default: as looks faster]
+    #[arg(long, value_name = "TIMES")]
+    weights: Option<Holding>,
     #[command(flatten)]
     resizing: Resizing,
     #[command(flatten)]
@@ -36,16 +43,18 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<()> {
+    pub fn run(self, global: &Global, ranks: Ranks) -> Result<()> {
         let others = Vec::from_iter(
             [&self.recipe, &self.held_out].into_iter().flatten().map(PathBuf::as_path),
         );
-        self.data.check_output(&self.output, &others)?;
+        ranks.ask_first(|| self.data.check_output(&self.output, &others))?;
         let recipe = self.recipe.as_deref().map(Recipe::find).transpose()?;
         let checkpoint = self.output.with_added_extension("checkpoint");
-        let resume = self.earlier_run(&checkpoint)?;
+        let resume = self.earlier_run(&checkpoint, ranks)?;
 
-        let (images, input) = self.images(recipe.as_ref())?;
+        let memory = self.memory.map(|bytes| bytes as usize);
+        ranks.one_by_one(|| data::fetch(&self.data.data))?;
+        let (images, input) = self.images(recipe.as_ref(), memory)?;
         let recipe = recipe.unwrap_or_else(|| Recipe::default_for(input.shape));
 
         let held_out =
@@ -61,11 +70,23 @@ impl Args {
         let held_out = held_out.as_ref().map(|images| HeldOut { images, report: &report });
 
         let start = Instant::now();
-        let options =
-            train::Options { seed: global.seed, checkpoint: Some(&checkpoint), resume, held_out };
+        let (seed, holding) = (global.seed, self.weights);
+        let options = train::Options {
+            seed,
+            checkpoint: Some(&checkpoint),
+            resume,
+            held_out,
+            memory,
+            ranks,
+            holding,
+        };
         let model = train::train(&*images, input, &recipe, options)?;
         let seconds = start.elapsed().as_secs_f64();
-        model.save(&self.output)?;
+        model.save_together(&self.output, ranks)?;
+        let (sent, threads) = (ranks.traffic(), rayon::current_num_threads());
+        if !ranks.is_first() {
+            return Ok(());
+        }
         // There is no checkpoint after a short run.
         let _ = std::fs::remove_file(&checkpoint);
 
@@ -73,23 +94,31 @@ impl Args {
         let error = model.layers.last().and_then(|layer| layer.errors.last());
         let error_text =
             error.map_or(String::new(), |error| format!(", reconstruction error {error:.4}"));
+        let team = match ranks.count() {
+            1 => String::new(),
+            count => format!(
+                " on {count} ranks of {threads} thread{}",
+                if threads == 1 { "" } else { "s" }
+            ),
+        };
         global.print(
-            format!("learned {features} features from {count} images of {} in {seconds:.1} s{error_text}", input.shape),
-            json!({"images": count, "seconds": seconds, "ranks": 1, "reconstruction_error": error, "features": features, "held_out": curve}),
+            format!("learned {features} features from {count} images of {} in {seconds:.1} s{team}{error_text}", input.shape),
+            json!({"images": count, "seconds": seconds, "ranks": ranks.count(), "threads": threads, "sent_bytes": sent, "reconstruction_error": error, "features": features, "held_out": curve}),
         )
     }
 
-    fn images(&self, recipe: Option<&Recipe>) -> Result<(Box<dyn Source>, Input)> {
+    fn images(
+        &self,
+        recipe: Option<&Recipe>,
+        memory: Option<usize>,
+    ) -> Result<(Box<dyn Source>, Input)> {
         let Data { data: path, reading } = &self.data;
         let sizing = self.resizing.or(recipe.map_or(DEFAULT_SIZING, Recipe::sizing));
         let mut options = reading.options(Split::Train, sizing);
         options.tile = options.tile.or(recipe.and_then(|recipe| recipe.tile));
-        if recipe.is_some_and(Recipe::streams) && options.classes.is_empty() {
-            return data::stream(path, &options, reading.range, PART_BYTES);
-        }
-        let dataset = data::load(path, &options)?;
-        let input = dataset.input(sizing, reading.range)?;
-        Ok((Box::new(dataset.into_images(input, Some(input.range))?), input))
+        options.memory =
+            memory.or(Some(train::default_memory(recipe.is_some_and(Recipe::streams))));
+        data::stream(path, &options, reading.range, PART_BYTES)
     }
 
     /// The test split if there is one, read as the training images are.
@@ -101,12 +130,14 @@ impl Args {
         data::load(path, &options)?.into_images(input, reading.range)
     }
 
-    fn earlier_run(&self, checkpoint: &Path) -> Result<Option<Model>> {
-        let found = [checkpoint, &self.output].into_iter().find(|path| path.exists());
-        match (found, self.resume) {
+    fn earlier_run(&self, checkpoint: &Path, ranks: Ranks) -> Result<Option<Model>> {
+        let paths = [checkpoint, &self.output];
+        let find = || Ok::<_, Error>((paths.iter().position(|path| path.exists()), self.resume));
+        let (found, resume) = ranks.ask_first(find)?;
+        match (found.map(|index| paths[index]), resume) {
             (Some(path), true) => {
                 progress::note(format!("resuming from {}", path.display()));
-                return Model::load_checkpoint(path).map(Some);
+                return Model::load_together(path, ranks).map(Some);
             }
             (None, true) => progress::note("there is nothing to resume, so training starts anew"),
             (Some(path), false) if path == checkpoint => {

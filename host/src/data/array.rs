@@ -9,7 +9,7 @@ use ndarray::{ArrayD, Axis, IxDyn, ShapeBuilder, Slice};
 use retinula_kernel::format::MAX_VALUES;
 
 use super::{Dataset, Options, Parts, check_size};
-use crate::files::Temporary;
+use crate::files::DataFile;
 use crate::{Error, Result, progress};
 
 /// The most values in an image that is to be cut into tiles.
@@ -98,10 +98,25 @@ impl Layout {
         })
     }
 
-    /// Reads the array as images.
+    /// Reads a file of images, whose header `header` reads.
+    pub fn read_file(
+        path: &Path,
+        header: impl FnOnce(&mut dyn Read) -> Result<Self>,
+        options: &Options,
+        parts: &mut Parts,
+    ) -> Result<Dataset> {
+        let (reader, is_packed) = open_either(path)?;
+        let mut reader = reader.take(u64::MAX);
+        let layout = header(&mut reader)?;
+        let start = (!is_packed).then_some(u64::MAX - reader.limit());
+        layout.read_images(reader, start, path, options, parts)
+    }
+
+    /// Reads the array as images. `offset` is where its numbers start, if the file at `path` has them unpacked.
     pub fn read_images(
         &self,
         mut reader: impl Read,
+        offset: Option<u64>,
         path: &Path,
         options: &Options,
         parts: &mut Parts,
@@ -109,7 +124,11 @@ impl Layout {
         let (stored, order) = self.image_axes(path, options)?;
         let (total, size) = (self.shape[0], stored.iter().product::<usize>());
         let wanted = options.limit.map_or(total, |limit| limit.min(total));
-        let step = parts.images(size * if self.kind == 'u' && self.bytes == 1 { 1 } else { 8 });
+        let is_bytes = self.kind == 'u' && self.bytes == 1;
+        let step = parts.images(size * if is_bytes { 1 } else { 8 });
+        let is_plain =
+            is_bytes && !self.is_fortran && (order == ChannelOrder::Last || stored[0] == 1);
+        let place = offset.filter(|_| is_plain).map(|offset| (path.to_owned(), offset));
         let is_scattered = self.is_fortran && step < total;
         let copy = is_scattered.then(|| self.copy(&mut reader, path, size)).transpose()?;
 
@@ -139,7 +158,7 @@ impl Layout {
             if start == total || self.is_fortran {
                 check_end(&mut reader, path)?;
             }
-            let part = Dataset::new(path, values, total);
+            let part = Dataset { place: place.clone(), ..Dataset::new(path, values, total) };
             if start == wanted {
                 return Ok(part);
             }
@@ -148,8 +167,8 @@ impl Layout {
     }
 
     /// Copies all images, of `size` values each, to where they can be read in any order.
-    fn copy(&self, mut reader: impl Read, path: &Path, size: usize) -> Result<Temporary> {
-        let (mut copy, mut chunk) = (Temporary::new()?, vec![0; 1 << 16]);
+    fn copy(&self, mut reader: impl Read, path: &Path, size: usize) -> Result<DataFile> {
+        let (mut copy, mut chunk) = (DataFile::temporary()?, vec![0; 1 << 16]);
         let mut left = self.shape[0].saturating_mul(size).saturating_mul(self.bytes);
         while left > 0 {
             let chunk = &mut chunk[..left.min(1 << 16)];
@@ -161,7 +180,7 @@ impl Layout {
     }
 
     /// The bytes of some images in Fortran order, which stores each value of all images side by side.
-    fn gather(&self, copy: &Temporary, size: usize, start: usize, count: usize) -> Result<Vec<u8>> {
+    fn gather(&self, copy: &DataFile, size: usize, start: usize, count: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; size * count * self.bytes];
         for (value, run) in bytes.chunks_mut((count * self.bytes).max(1)).enumerate() {
             copy.read_at(((value * self.shape[0] + start) * self.bytes) as u64, run)?;
@@ -208,7 +227,10 @@ impl Layout {
                 Some(order) => ([a, b, c], order),
                 None if a > 4 || c <= 4 => ([a, b, c], ChannelOrder::Last),
                 None if b == c || c >= 16 => {
-                    progress::note(format!("{}: reading axis 1 as the channels", path.display()));
+                    progress::note_once(format!(
+                        "{}: reading axis 1 as the channels",
+                        path.display()
+                    ));
                     ([a, b, c], ChannelOrder::First)
                 }
                 None => {
@@ -300,10 +322,15 @@ fn first_non_finite<T: Copy + Into<f64>>(images: &ArrayD<T>, start: usize) -> Op
 
 /// Opens a file, through gzip if it is compressed.
 pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+    Ok(open_either(path)?.0)
+}
+
+/// Also gives whether it is.
+fn open_either(path: &Path) -> Result<(Box<dyn Read>, bool)> {
     let mut file = BufReader::with_capacity(1 << 16, File::open(path).map_err(Error::io(path))?);
     match file.fill_buf().map_err(Error::io(path))?.starts_with(&[0x1f, 0x8b]) {
-        true => Ok(Box::new(MultiGzDecoder::new(file))),
-        false => Ok(Box::new(file)),
+        true => Ok((Box::new(MultiGzDecoder::new(file)), true)),
+        false => Ok((Box::new(file), false)),
     }
 }
 

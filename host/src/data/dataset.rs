@@ -14,9 +14,6 @@ use super::{Labels, Sizing, ValueRange, Values, check_size};
 use crate::math::{flat, flat_mut, simd};
 use crate::{Error, Result, progress};
 
-const NO_LABELS: &str =
-    "the images have no labels; sort them into a folder a class, or give --labels";
-
 /// The images that a model takes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
@@ -105,6 +102,10 @@ pub struct Dataset {
     pub(super) tiles: Vec<Tile>,
     /// The number of images at the source, before any limit.
     pub(super) total: usize,
+    /// The source's images before these, if they are a part.
+    pub(super) first: usize,
+    /// The file that has the source's images just as `values` has these, and the byte at which they start.
+    pub(super) place: Option<(PathBuf, u64)>,
 }
 
 impl Dataset {
@@ -117,6 +118,8 @@ impl Dataset {
             previews: Vec::new(),
             tiles: Vec::new(),
             total,
+            first: 0,
+            place: None,
         }
     }
 
@@ -140,7 +143,7 @@ impl Dataset {
     pub fn sources(&self) -> Vec<String> {
         let name = |index: usize| match self.files.get(index).or(self.previews.get(index)) {
             Some(file) => file.display().to_string(),
-            None => format!("{}#{index}", self.path.display()),
+            None => format!("{}#{}", self.path.display(), self.first + index),
         };
         let place = |index: usize| match self.origin(index) {
             Tile { image, corner: Some(Corner { row, column }) } => {
@@ -157,7 +160,7 @@ impl Dataset {
         self.files.get(image).filter(|_| corner.is_none()).map(PathBuf::as_path)
     }
 
-    fn origin(&self, image: usize) -> Tile {
+    pub(super) fn origin(&self, image: usize) -> Tile {
         self.tiles.get(image).copied().unwrap_or(Tile { image, corner: None })
     }
 
@@ -178,33 +181,13 @@ impl Dataset {
             files: self.files.clone(),
             previews: self.previews.clone(),
             total: self.total,
+            first: self.first,
+            place: None,
         }
-    }
-
-    /// Only the first images of these classes.
-    pub(super) fn of_classes(self, classes: &[String], limit: Option<usize>) -> Result<Self> {
-        let labels = self.labels.as_ref().ok_or_else(|| Error::data(&self.path, NO_LABELS))?;
-        let is_wanted = labels.among(classes)?;
-        // A limit takes from the classes in turn, so that it drops none.
-        let mut seen = vec![0; labels.names.len()];
-        let turns = labels.classes.iter().zip(0..).filter(|&(&class, _)| is_wanted[class]);
-        let mut turns = Vec::from_iter(turns.map(|(&class, image)| {
-            seen[class] += 1;
-            (seen[class], image)
-        }));
-        turns.sort_unstable();
-        let mut images = Vec::from_iter(
-            turns.into_iter().map(|(_, image)| image).take(limit.unwrap_or(usize::MAX)),
-        );
-        images.sort_unstable();
-        if images.is_empty() {
-            return Err(Error::data(&self.path, "there are no images of these classes"));
-        }
-        Ok(self.select(&images))
     }
 
     /// Attaches labels for all the source's images, read from `path`.
-    pub(super) fn set_labels(&mut self, mut labels: Labels, path: &Path) -> Result<()> {
+    pub(super) fn set_labels(&mut self, labels: Labels, path: &Path) -> Result<()> {
         if !self.files.is_empty() {
             return Err(Error::data(
                 path,
@@ -220,7 +203,6 @@ impl Dataset {
                 format!("{found} labels for the {total} images of {source}{hint}"),
             ));
         }
-        labels.classes.truncate(self.len());
         self.labels = Some(labels);
         Ok(())
     }
@@ -245,7 +227,7 @@ impl Dataset {
 
     /// The shape to resize from for a model that takes `wanted`, or `None` if the images cannot be brought
     /// to it. Flat rows of the right length are taken as they are.
-    fn shape_for(&self, wanted: Shape) -> Option<Shape> {
+    pub(super) fn shape_for(&self, wanted: Shape) -> Option<Shape> {
         let shape = self.shape();
         let is_flat = |shape: Shape| shape.values() == shape.width as usize;
         let is_picture = |shape: Shape| shape.height > 1 && shape.width > 1;
@@ -260,7 +242,7 @@ impl Dataset {
 
     pub(super) fn note_resizing(&self, wanted: Shape) {
         if let Some(shape) = self.shape_for(wanted).filter(|&shape| shape != wanted) {
-            progress::note(format!("resizing the images from {shape} to {wanted}"));
+            progress::note_once(format!("resizing the images from {shape} to {wanted}"));
         }
     }
 
@@ -283,7 +265,7 @@ impl Dataset {
         input: Input,
         range: Option<ValueRange>,
     ) -> Result<(Images, Labels)> {
-        let labels = self.labels.take().ok_or_else(|| Error::data(&self.path, NO_LABELS))?;
+        let labels = self.labels.take().ok_or_else(|| Labels::missing(&self.path))?;
         Ok((self.into_images(input, range)?, labels))
     }
 

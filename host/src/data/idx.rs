@@ -46,8 +46,8 @@ pub fn read(path: &Path) -> Result<Values> {
 
 /// Reads a file of images, and the labels beside it if they are named as MNIST's are.
 pub fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
-    let mut reader = array::open(path)?;
-    let mut dataset = layout(&mut reader, path)?.read_images(reader, path, options, parts)?;
+    let mut dataset =
+        Layout::read_file(path, |mut reader| layout(&mut reader, path), options, parts)?;
     if options.wants_own_labels()
         && let Some((prefix, _)) = name(path).rsplit_once("images")
         && let Some(labels) = find(path.with_file_name(".").as_path(), &format!("{prefix}labels"))

@@ -146,6 +146,39 @@ impl Labels {
         Ok(self.names.iter().map(|name| wanted.contains(&name.trim())).collect())
     }
 
+    /// The first images of these classes in the data at `path`. A limit takes from the classes in turn, so
+    /// that it drops none.
+    pub(super) fn of_classes(
+        &self,
+        classes: &[String],
+        limit: Option<usize>,
+        path: &Path,
+    ) -> Result<Vec<usize>> {
+        let (is_wanted, mut seen) = (self.among(classes)?, vec![0; self.names.len()]);
+        let turns = self.classes.iter().zip(0..).filter(|&(&class, _)| is_wanted[class]);
+        let mut turns = Vec::from_iter(turns.map(|(&class, image)| {
+            seen[class] += 1;
+            (seen[class], image)
+        }));
+        turns.sort_unstable();
+        let mut images = Vec::from_iter(
+            turns.into_iter().map(|(_, image)| image).take(limit.unwrap_or(usize::MAX)),
+        );
+        images.sort_unstable();
+        if images.is_empty() {
+            return Err(Error::data(path, "there are no images of these classes"));
+        }
+        Ok(images)
+    }
+
+    /// The error for data that should have some.
+    pub fn missing(path: &Path) -> Error {
+        Error::data(
+            path,
+            "the images have no labels; sort them into a folder a class, or give --labels",
+        )
+    }
+
     /// The first names, for a message.
     pub fn listed(&self) -> String {
         let count = self.names.len();

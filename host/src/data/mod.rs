@@ -15,8 +15,10 @@ mod idx;
 mod labels;
 pub mod named;
 pub mod npy;
+mod parts;
 pub mod picked;
 mod picture;
+pub(crate) mod pools;
 mod range;
 pub mod shapes;
 mod sizing;
@@ -83,10 +85,14 @@ pub struct Options {
     pub shape: Option<Shape>,
     /// Whether damaged pictures are counted and left out, and not an error.
     pub skip_damaged: bool,
+    /// The most bytes of images that [`stream()`] keeps in memory. If unset, it is a few parts.
+    pub memory: Option<usize>,
+    /// Whether each [`Part`] names its images.
+    pub sourced: bool,
 }
 
 /// Where a reader hands the images that it has read, whenever they fill a part. It returns the last
-/// part, so a whole load is the case of one part. Only then may labels be asked for.
+/// part, so a whole load is the case of one part.
 struct Parts<'a> {
     bytes: usize,
     take: &'a mut dyn FnMut(Dataset) -> Result<()>,
@@ -102,15 +108,23 @@ impl Parts<'_> {
 /// Reads a file, a folder, or a data set by name. A name is downloaded if it is not in the cache.
 pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
     if !options.classes.is_empty() {
-        let all = Options { labelled: true, limit: None, classes: Vec::new(), ..options.clone() };
-        return load(data, &all)?.of_classes(&options.classes, options.limit);
+        let all = load(data, &options.for_all_classes())?;
+        let labels = all.labels.as_ref().ok_or_else(|| Labels::missing(&all.path))?;
+        return Ok(all.select(&labels.of_classes(&options.classes, options.limit, &all.path)?));
     }
     let take = &mut |_| unreachable!("a full part of this size passes MAX_BYTES");
     let mut dataset = read(data, options, &mut Parts { bytes: usize::MAX, take })?;
     if let Some(path) = &options.labels {
         dataset.set_labels(Labels::read(path)?, path)?;
     }
+    let count = dataset.len();
+    dataset.labels.iter_mut().for_each(|labels| labels.classes.truncate(count));
     tiles::Cutter::new(options).cut(dataset)
+}
+
+/// Downloads the data, if it is the name of a set that is not in the cache.
+pub fn fetch(data: &Path) -> Result<()> {
+    named::find(data).filter(|_| !data.exists()).map_or(Ok(()), |set| set.fetch().map(drop))
 }
 
 fn read(data: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
@@ -159,6 +173,11 @@ fn load_path(path: &Path, options: &Options, parts: &mut Parts) -> Result<Datase
 }
 
 impl Options {
+    /// How to read what some classes are to be chosen from.
+    fn for_all_classes(&self) -> Self {
+        Self { labelled: true, limit: None, classes: Vec::new(), ..self.clone() }
+    }
+
     /// Whether a reader should look for the data's own labels.
     fn wants_own_labels(&self) -> bool {
         self.labelled && self.labels.is_none()
@@ -173,7 +192,7 @@ impl Options {
                 Err(Error::data(path, format!("there is no {wanted} split, only {other}")))
             }
             (None, Some(found)) => {
-                progress::note(format!(
+                progress::note_once(format!(
                     "{} has no {wanted} split; reading {other}",
                     path.display()
                 ));

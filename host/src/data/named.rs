@@ -100,8 +100,9 @@ impl Set {
         Ok(folder)
     }
 
-    pub(super) fn load(&self, options: &Options, parts: &mut Parts) -> Result<Dataset> {
-        let folder = self.get(None).map_err(|error| match (error, self.folder()) {
+    /// As [`Self::get`], with advice if the download fails.
+    pub(super) fn fetch(&self) -> Result<PathBuf> {
+        self.get(None).map_err(|error| match (error, self.folder()) {
             (Error::Download { url, problem }, Ok(folder)) => {
                 let advice = format!("or put the set's files in {}", folder.display());
                 Error::Download {
@@ -113,7 +114,11 @@ impl Set {
                 }
             }
             (error, _) => error,
-        })?;
+        })
+    }
+
+    pub(super) fn load(&self, options: &Options, parts: &mut Parts) -> Result<Dataset> {
+        let folder = self.fetch()?;
         let mut dataset = match self.train_per_class {
             None => super::load_path(&folder, options, parts)?,
             Some(count) => {

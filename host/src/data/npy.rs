@@ -9,7 +9,7 @@ use ndarray_npy::npy::header::{self, Header};
 use zerocopy::IntoBytes;
 use zip::ZipArchive;
 
-use super::array::{self, Layout, Values, with_array};
+use super::array::{Layout, Values, with_array};
 use super::{Dataset, Images, Labels, Options, Parts, Split};
 use crate::{Error, Result, files, math};
 
@@ -68,8 +68,7 @@ pub(super) fn read_labels(mut reader: impl Read, path: &Path) -> Result<Labels> 
 }
 
 pub(super) fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
-    let mut reader = array::open(path)?;
-    layout(&mut reader, path)?.read_images(reader, path, options, parts)
+    Layout::read_file(path, |mut reader| layout(&mut reader, path), options, parts)
 }
 
 pub(super) fn load_archive(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
@@ -110,7 +109,8 @@ pub(super) fn load_archive(path: &Path, options: &Options, parts: &mut Parts) ->
     let place = path.join(images);
     let mut entry =
         archive.by_name(&format!("{images}.npy")).map_err(|error| Error::data(&place, error))?;
-    let mut dataset = layout(&mut entry, &place)?.read_images(entry, &place, options, parts)?;
+    let mut dataset =
+        layout(&mut entry, &place)?.read_images(entry, None, &place, options, parts)?;
     if let Some(labels) = labels.filter(|_| options.wants_own_labels()) {
         let place = path.join(labels);
         let entry = archive

@@ -112,10 +112,10 @@ impl Reader<'_> {
         check_size(format!("{} at {shape}", origin.display()), step, image_bytes)?;
         let new_part =
             || Part { values: Vec::with_capacity(step * shape.values()), ..Part::default() };
-        let finish = |part: Part<T>| part.into_dataset(origin, shape, wrap);
+        let finish = |part: Part<T>| Dataset { total, ..part.into_dataset(origin, shape, wrap) };
 
         let (bar, mut part) = (Bar::new("reading pictures", pictures.len()), new_part());
-        for group in groups(pictures, image_bytes, parts.bytes.min(GROUP_BYTES)) {
+        for group in groups(pictures, image_bytes, parts.bytes) {
             let decoded = group.par_iter().map(|picture| {
                 bar.advance(1);
                 let upright = Upright::read(&picture.entry.file)?;
@@ -153,7 +153,7 @@ impl Reader<'_> {
     }
 }
 
-/// Runs of pictures that take about `bytes` to decode and resize. A larger picture is a run of its own.
+/// Runs of pictures that take about `bytes` to decode and resize, or more if threads would else be idle.
 fn groups(
     mut pictures: &[Picture],
     image_bytes: usize,
@@ -161,11 +161,13 @@ fn groups(
 ) -> impl Iterator<Item = &[Picture]> {
     std::iter::from_fn(move || {
         let mut sum = 0;
-        let fitting = pictures.iter().take_while(|Picture { header, .. }| {
-            sum +=
-                (header.shape.values() << usize::from(header.is_deep)) + image_bytes + NAME_BYTES;
-            sum <= bytes
-        });
+        let fitting =
+            pictures.iter().enumerate().take_while(|&(before, Picture { header, .. })| {
+                sum += (header.shape.values() << usize::from(header.is_deep))
+                    + image_bytes
+                    + NAME_BYTES;
+                sum <= GROUP_BYTES && (sum <= bytes || before < 2 * rayon::current_num_threads())
+            });
         pictures.split_off(..fitting.count().max(1))
     })
 }

@@ -21,6 +21,16 @@ pub trait Source: Sync {
     /// All images in memory. Fails if they would have to be read and pass [`MAX_BYTES`](super::MAX_BYTES).
     fn all(&self) -> Result<Cow<'_, Images>>;
 
+    /// All images, if they are in memory already.
+    fn held(&self) -> Option<&Images> {
+        None
+    }
+
+    /// As [`Self::fetch`], perhaps into the memory that `target` has.
+    fn fetch_into(&self, images: &[usize], target: &mut Images) -> Result<()> {
+        self.fetch(images).map(|fetched| *target = fetched)
+    }
+
     /// Whether there are none.
     fn is_empty(&self) -> bool {
         self.len() == 0
@@ -61,6 +71,10 @@ impl Source for Images {
 
     fn all(&self) -> Result<Cow<'_, Images>> {
         Ok(Cow::Borrowed(self))
+    }
+
+    fn held(&self) -> Option<&Images> {
+        Some(self)
     }
 
     fn checksum(&self) -> Result<u32> {

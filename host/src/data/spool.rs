@@ -1,12 +1,14 @@
-//! Images in a temporary file, for data that need not fit in memory.
+//! Images in a file, for data that need not fit in memory.
 
 use std::borrow::Cow;
+use std::path::Path;
 
+use crc32fast::Hasher;
 use ndarray::Array2;
 use retinula_kernel::Shape;
 
 use super::{Images, Source, check_size};
-use crate::files::Temporary;
+use crate::files::DataFile;
 use crate::{Result, math};
 
 /// Collects images: in memory while they are few, and then on disk.
@@ -15,13 +17,29 @@ pub struct Spooler {
     count: usize,
     most_held: usize,
     held: Vec<u8>,
-    file: Option<Temporary>,
+    file: Option<DataFile>,
+    /// Where the images start, if the file has them already.
+    start: Option<u64>,
+    crc: Hasher,
 }
 
 impl Spooler {
     /// Up to `most_held` bytes stay in memory.
     pub fn new(shape: Shape, most_held: usize) -> Self {
-        Self { shape, count: 0, most_held, held: Vec::new(), file: None }
+        Self {
+            shape,
+            count: 0,
+            most_held,
+            held: Vec::new(),
+            file: None,
+            start: None,
+            crc: Hasher::new(),
+        }
+    }
+
+    /// For images that lie in a file from this byte on, and so need no copy.
+    pub fn in_place(shape: Shape, path: &Path, start: u64) -> Result<Self> {
+        Ok(Self { file: Some(DataFile::open(path)?), start: Some(start), ..Self::new(shape, 0) })
     }
 
     pub fn push(&mut self, images: &Images) -> Result<()> {
@@ -29,19 +47,27 @@ impl Spooler {
         let bytes = math::flat(&images.bytes);
         self.count += images.len();
         if self.file.is_none() && self.held.len() + bytes.len() > self.most_held {
-            self.file.insert(Temporary::new()?).append(&std::mem::take(&mut self.held))?;
+            self.crc.update(&self.held);
+            self.file.insert(DataFile::temporary()?).append(&std::mem::take(&mut self.held))?;
         }
-        match &mut self.file {
-            Some(file) => file.append(bytes)?,
-            None => self.held.extend_from_slice(bytes),
-        }
-        Ok(())
+        let Some(file) = &mut self.file else {
+            self.held.extend_from_slice(bytes);
+            return Ok(());
+        };
+        self.crc.update(bytes);
+        if self.start.is_some() { Ok(()) } else { file.append(bytes) }
     }
 
     pub fn finish(self) -> Box<dyn Source> {
-        let Self { shape, count, held, file, .. } = self;
+        let Self { shape, count, held, file, start, crc, .. } = self;
         match file {
-            Some(file) => Box::new(Spool { shape, count, file }),
+            Some(file) => Box::new(Spool {
+                shape,
+                count,
+                file,
+                start: start.unwrap_or(0),
+                checksum: crc.finalize(),
+            }),
             None => {
                 let bytes = Array2::from_shape_vec((count, shape.values()), held);
                 Box::new(Images { shape, bytes: bytes.expect("whole images") })
@@ -53,7 +79,9 @@ impl Spooler {
 struct Spool {
     shape: Shape,
     count: usize,
-    file: Temporary,
+    file: DataFile,
+    start: u64,
+    checksum: u32,
 }
 
 impl Source for Spool {
@@ -66,20 +94,29 @@ impl Source for Spool {
     }
 
     fn fetch(&self, images: &[usize]) -> Result<Images> {
+        let mut fetched = Images { shape: self.shape, bytes: Array2::default((0, 0)) };
+        self.fetch_into(images, &mut fetched).map(|()| fetched)
+    }
+
+    fn fetch_into(&self, images: &[usize], target: &mut Images) -> Result<()> {
         assert!(images.iter().all(|&image| image < self.count), "an index past the last image");
         let size = self.shape.values();
-        let mut bytes = Array2::zeros((images.len(), size));
-        let mut rest = math::flat_mut(&mut bytes);
-        for run in images.chunk_by(|a, b| a + 1 == *b) {
-            let rows;
-            (rows, rest) = rest.split_at_mut(run.len() * size);
-            self.file.read_at(run[0] as u64 * size as u64, rows)?;
+        if (target.shape, target.bytes.dim()) != (self.shape, (images.len(), size)) {
+            *target = Images { shape: self.shape, bytes: Array2::zeros((images.len(), size)) };
         }
-        Ok(Images { shape: self.shape, bytes })
+        let mut rest = math::flat_mut(&mut target.bytes);
+        images.chunk_by(|a, b| a + 1 == *b).try_for_each(|run| {
+            let rows = rest.split_off_mut(..run.len() * size).expect("room for all");
+            self.file.read_at(self.start + run[0] as u64 * size as u64, rows)
+        })
     }
 
     fn all(&self) -> Result<Cow<'_, Images>> {
         check_size("the images", self.count, self.shape.values())?;
         self.fetch(&Vec::from_iter(0..self.count)).map(Cow::Owned)
+    }
+
+    fn checksum(&self) -> Result<u32> {
+        Ok(self.checksum)
     }
 }

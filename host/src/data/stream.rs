@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::mpsc;
 
+use super::parts::{Kept, Reader};
+use super::pools::WHOLE_BYTES;
 use super::spool::Spooler;
 use super::survey::Survey;
-use super::tiles::Cutter;
-use super::{Dataset, Images, Input, Options, Parts, Source, ValueRange, Values};
+use super::{Dataset, Images, Input, Labels, Options, Source, ValueRange, Values};
 use crate::{Error, Result, progress};
 
 /// A size of part at which reading and spooling hold a few tens of megabytes.
@@ -14,38 +15,47 @@ pub const PART_BYTES: usize = 8 << 20;
 /// Data of up to this many parts stays in memory.
 pub(crate) const HELD_PARTS: usize = 4;
 
-/// Reads training images about `part_bytes` at a time into a temporary file in the cache folder, unless
-/// they are few. Gives what [`load`](super::load), [`Dataset::input`] and [`Dataset::into_images`] would.
-/// Labels are not read.
+/// Reads training images about `part_bytes` at a time. If they pass [`Options::memory`], they stay in their
+/// file or, where that has them in another form, go to a temporary one in the cache folder. Gives what
+/// [`load`](super::load), [`Dataset::input`] and [`Dataset::into_images`] would, but no labels.
 pub fn stream(
     data: &Path,
     options: &Options,
     range: Option<ValueRange>,
     part_bytes: usize,
 ) -> Result<(Box<dyn Source>, Input)> {
-    let options = &Options { labelled: false, labels: None, ..options.clone() };
-    let mut survey = Survey::default();
-    let mut spooling: Option<Spooling> = None;
-    each_part(data, options, part_bytes, |part| {
+    let memory = options.memory.unwrap_or(part_bytes.saturating_mul(HELD_PARTS));
+    let labels = options.labels.clone().filter(|_| !options.classes.is_empty());
+    let options = Options { labelled: false, labels, ..options.clone() };
+    let reader = Reader::new(data, &options, part_bytes, memory)?;
+    let (mut survey, mut kept) = (Survey::default(), Kept::new(memory));
+    let mut spooling = Spooling { reader: &reader, memory, started: None };
+    reader.each(&mut |part| {
         if range.is_none() {
             survey.add(&part.values, !part.files.is_empty());
         }
         // Bytes nearly always keep their range, which saves reading them twice.
         let is_bytes = matches!(part.values, Values::Bytes(_));
-        let Some(range) = range.or(is_bytes.then_some(ValueRange::BYTE)) else { return Ok(()) };
-        let input = part.input(options.sizing, Some(range))?;
-        spooling.get_or_insert_with(|| Spooling::new(input, &part, part_bytes)).push(part)
+        match range.or(is_bytes.then_some(ValueRange::BYTE)) {
+            Some(range) => spooling.push(part, range)?,
+            None => kept.push(part),
+        }
+        Ok(())
     })?;
 
     let found = || survey.range().map_err(|problem| Error::data(data, problem));
     let range = range.map_or_else(found, Ok)?;
-    match spooling.filter(|spooling| spooling.input.range == range) {
-        Some(Spooling { spooler, input, .. }) => Ok((spooler.finish(), input)),
-        None => {
+    spooling.started.take_if(|(input, _)| input.range != range);
+    match kept.parts.filter(|parts| !parts.is_empty()) {
+        Some(parts) => parts.into_iter().try_for_each(|part| spooling.push(part, range))?,
+        None if spooling.started.is_none() => {
             progress::note(format!("reading the data again, on the range {range}"));
-            stream(data, options, Some(range), part_bytes)
+            reader.each(&mut |part| spooling.push(part, range))?;
         }
+        None => {}
     }
+    let (input, spooler) = spooling.started.expect("at least one part");
+    Ok((spooler.finish(), input))
 }
 
 /// Some of the images that a model is run on.
@@ -56,27 +66,27 @@ pub struct Part {
     pub expected: usize,
     /// The images.
     pub images: Images,
+    /// Their [`Dataset::sources`], if [`Options::sourced`] is set.
+    pub sources: Vec<String>,
 }
 
 /// Shows `visit` what [`load`](super::load) and [`Dataset::into_images`] would give, in parts of about
 /// `part_bytes`, while the next is read. Only at the end is it known whether the values suit the model.
+/// Gives the labels of all images, if they are asked for and there.
 pub fn each_input(
     data: &Path,
     options: &Options,
     (input, range): (Input, Option<ValueRange>),
     part_bytes: usize,
-    mut visit: impl FnMut(Part) -> Result<()>,
-) -> Result<()> {
-    if !options.classes.is_empty() || options.labels.is_some() {
-        let images = super::load(data, options)?.into_images(input, range)?;
-        return visit(Part { first: 0, expected: images.len(), images });
-    }
+    visit: impl FnMut(Part) -> Result<()>,
+) -> Result<Option<Labels>> {
+    let reader = &Reader::new(data, options, part_bytes, options.memory.unwrap_or(WHOLE_BYTES))?;
     let (sender, parts) = mpsc::sync_channel(1);
     std::thread::scope(|scope| {
         let reader = scope.spawn(move || {
             // If no part is wanted any more, that is for an error which comes first.
             let mut send = |part| sender.send(part).map_err(|_| Error::Setting(String::new()));
-            read_inputs(data, options, (input, range), part_bytes, &mut send)
+            read_inputs(reader, (input, range), &mut send)
         });
         let visited = parts.into_iter().try_for_each(visit);
         visited.and(reader.join().expect("no panic in reading"))
@@ -84,14 +94,12 @@ pub fn each_input(
 }
 
 fn read_inputs(
-    data: &Path,
-    options: &Options,
+    reader @ &Reader { data, options, part_bytes, .. }: &Reader,
     (input, given): (Input, Option<ValueRange>),
-    part_bytes: usize,
     send: &mut dyn FnMut(Part) -> Result<()>,
-) -> Result<()> {
+) -> Result<Option<Labels>> {
     let (mut survey, mut range, mut beyond, mut first) = (Survey::default(), given, [0; 2], 0);
-    each_part(data, options, part_bytes, |part| {
+    let labels = reader.each(&mut |part| {
         if given.is_none() {
             survey.add(&part.values, !part.files.is_empty());
             let counts =
@@ -102,21 +110,24 @@ fn read_inputs(
             part.note_resizing(input.shape);
         }
         let expected = part.total.min(options.limit.unwrap_or(usize::MAX));
+        let mut sources = if options.sourced { part.sources() } else { Vec::new() }.into_iter();
         each_resized(part, (input, range.unwrap_or(input.range)), part_bytes, &mut |images| {
             first += images.len();
-            send(Part { first: first - images.len(), expected, images })
+            let sources = sources.by_ref().take(images.len()).collect();
+            send(Part { first: first - images.len(), expected, images, sources })
         })
     })?;
     if given.is_some() {
-        return Ok(());
+        return Ok(labels);
     }
     let found = input.range.for_surveyed(&survey);
     if range != Some(found) {
         // The first part was all black, and so passed for booleans. Bytes lie beyond no range of bytes.
         input.range.check(&survey, || [0, 1]).map_err(|problem| Error::data(data, problem))?;
-        return read_inputs(data, options, (input, Some(found)), part_bytes, send);
+        return read_inputs(reader, (input, Some(found)), send);
     }
-    input.range.check(&survey, || beyond).map_err(|problem| Error::data(data, problem))
+    input.range.check(&survey, || beyond).map_err(|problem| Error::data(data, problem))?;
+    Ok(labels)
 }
 
 /// Brings a part to a model's input, about `bytes` at a time, since its images may grow.
@@ -135,41 +146,35 @@ fn each_resized(
     })
 }
 
-/// Shows `visit` at least one part, and none that is empty.
-fn each_part(
-    data: &Path,
-    options: &Options,
-    bytes: usize,
-    mut visit: impl FnMut(Dataset) -> Result<()>,
-) -> Result<()> {
-    let mut cutter = Cutter::new(options);
-    let mut take = |mut part: Dataset| {
-        part.path = data.to_owned();
-        let part = cutter.cut(part)?;
-        if part.is_empty() { Ok(()) } else { visit(part) }
-    };
-    let last = super::read(data, options, &mut Parts { bytes, take: &mut take })?;
-    take(last)
-}
-
 /// Brings parts to a model's input, and spools them.
-struct Spooling {
-    input: Input,
-    spooler: Spooler,
-    part_bytes: usize,
+struct Spooling<'a> {
+    reader: &'a Reader<'a>,
+    memory: usize,
+    started: Option<(Input, Spooler)>,
 }
 
-impl Spooling {
-    fn new(input: Input, first: &Dataset, part_bytes: usize) -> Self {
-        first.note_resizing(input.shape);
-        let spooler = Spooler::new(input.shape, part_bytes.saturating_mul(HELD_PARTS));
-        Self { input, spooler, part_bytes }
-    }
-
-    fn push(&mut self, part: Dataset) -> Result<()> {
-        let (input, spooler) = (self.input, &mut self.spooler);
-        each_resized(part, (input, input.range), self.part_bytes, &mut |images| {
+impl Spooling<'_> {
+    fn push(&mut self, part: Dataset, range: ValueRange) -> Result<()> {
+        let (input, spooler) = match self.started.take() {
+            Some(started) => self.started.insert(started),
+            None => self.started.insert(self.start(&part, range)?),
+        };
+        each_resized(part, (*input, range), self.reader.part_bytes, &mut |images| {
             spooler.push(&images)
         })
+    }
+
+    fn start(&self, first: &Dataset, range: ValueRange) -> Result<(Input, Spooler)> {
+        let options = self.reader.options;
+        let input @ Input { shape, .. } = first.input(options.sizing, Some(range))?;
+        first.note_resizing(shape);
+        let count = first.total.min(options.limit.unwrap_or(usize::MAX));
+        let stays = count.saturating_mul(shape.values()) > self.memory
+            && range == ValueRange::BYTE
+            && first.shape_for(shape) == Some(shape);
+        match first.place.as_ref().filter(|_| stays) {
+            Some((path, start)) => Ok((input, Spooler::in_place(shape, path, *start)?)),
+            None => Ok((input, Spooler::new(shape, self.memory))),
+        }
     }
 }

@@ -99,7 +99,7 @@ impl Cutter {
             grid.corners(shape).map(move |corner| Tile { image, corner: Some(corner) })
         });
         part.tiles = tiles.take(self.left).collect();
-        self.left -= part.tiles.len();
+        (self.left, part.place) = (self.left - part.tiles.len(), None);
         with_array!(&mut part.values, array => *array = gather(array, grid, &part.tiles));
         let images = || part.tiles.iter().map(|tile| tile.image).collect::<Vec<_>>();
         part.labels = part.labels.as_ref().map(|labels| labels.select(&images()));

@@ -240,11 +240,15 @@ impl Bank {
     /// Takes one filter a row.
     pub fn new(filters: ArrayView2<f32>) -> Self {
         Self {
-            slots: filters.nrows().next_multiple_of(BLOCK),
+            slots: Self::slots_for(filters.nrows()),
             analysis: Blocks::new(filters),
             synthesis: Blocks::new(filters.t()),
             overlaps: Blocks::new((-product(filters, filters.t())).view()),
         }
+    }
+
+    pub fn slots_for(filters: usize) -> usize {
+        filters.next_multiple_of(BLOCK)
     }
 
     /// Zero weights for all positions.

@@ -9,7 +9,7 @@ use rand_distr::{Beta, Gamma, StandardNormal};
 use rayon::prelude::*;
 
 use super::convolve::Bank;
-use super::group::{Quadratic, mean_over_images, update_filters};
+use super::group::{Quadratic, mean_over_images, sum_over_groups, update_filters};
 use super::{Dictionary, Group, Priors};
 use crate::math::random::Key;
 use crate::math::{draws, flat, simd};
@@ -29,8 +29,9 @@ pub fn step(dictionary: &mut Dictionary, groups: &mut [Group], key: Key) -> f64 
         .collect();
 
     let bank = Bank::new(dictionary.filters.view());
+    let first = dictionary.own_images(dictionary.images).start / simd::lanes();
     groups.par_iter_mut().enumerate().for_each(|(index, group)| {
-        let mut stream = key.at(index).stream();
+        let mut stream = key.at(first + index).stream();
         group.draw_weights(dictionary, &bank, &mut stream);
         for (filter, &log_odds) in log_odds.iter().enumerate() {
             group.draw_switches(dictionary, filter, log_odds, &mut stream);
@@ -57,10 +58,10 @@ pub fn step(dictionary: &mut Dictionary, groups: &mut [Group], key: Key) -> f64 
         },
     );
 
-    dictionary.usage = mean_over_images(groups, dictionary.len(), |group| group.switches.clone());
-    dictionary.energy = mean_over_images(groups, dictionary.len(), Group::energies)
+    dictionary.usage = mean_over_images(dictionary, groups, |group| group.switches.clone());
+    dictionary.energy = mean_over_images(dictionary, groups, Group::energies)
         * dictionary.filters.pow2().sum_axis(Axis(1));
-    groups.iter().map(|group| group.log_likelihood(dictionary)).sum()
+    sum_over_groups(groups, dictionary.ranks, |group| group.log_likelihood(dictionary))
 }
 
 impl Group {

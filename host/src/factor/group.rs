@@ -1,5 +1,7 @@
 //! The weights, switches and noise of as many images as a vector has lanes.
 
+use std::ops::Range;
+
 use ndarray::{Array1, Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 use retinula_kernel::{Shape, Window};
@@ -8,6 +10,7 @@ use super::convolve::Bank;
 use super::{Dictionary, Geometry};
 use crate::math::simd::{self, Buffer};
 use crate::math::{self, flat, flat_mut};
+use crate::ranks::Ranks;
 
 /// Arrays have one column a lane and, if they have rows, one row a slot of the [`Bank`]. Lanes
 /// without an image and slots without a filter are always off.
@@ -113,7 +116,8 @@ pub(super) fn update_filters(
     let lags = Lags::new(geometry);
     for filter in 0..dictionary.len() {
         let old = dictionary.filters.row(filter).to_owned();
-        choose(dictionary, filter, lags.likelihood(geometry, groups, filter));
+        let sums = lags.statistics(dictionary, groups, filter..filter + 1);
+        choose(dictionary, filter, lags.likelihood(geometry, flat(&sums)));
         let fall = old - dictionary.filters.row(filter);
         groups.par_iter_mut().filter(|group| group.uses(filter)).for_each(|group| {
             geometry.spread(flat(&fall), &group.plane(filter), &mut group.residual);
@@ -153,13 +157,34 @@ impl Lags {
         [gradient, self.geometry.tap_sums(&plane, &padded)].concat().into()
     }
 
-    /// The likelihood of these groups as a function of one filter.
-    pub fn likelihood(&self, geometry: &Geometry, groups: &[Group], filter: usize) -> Quadratic {
-        let users = groups.par_iter().filter(|group| group.uses(filter));
-        let parts: Vec<_> = users.map(|group| self.sums(geometry, group, filter)).collect();
-        let mut sums = Array1::zeros(geometry.taps.len() + self.geometry.taps.len());
-        parts.iter().for_each(|part| sums += part);
-        let (gradient, lags) = flat(&sums).split_at(geometry.taps.len());
+    /// All that the images say of some filters, with one row each.
+    pub fn statistics(
+        &self,
+        dictionary: &Dictionary,
+        groups: &[Group],
+        filters: Range<usize>,
+    ) -> Array2<f32> {
+        let (geometry, length) =
+            (&*dictionary.geometry, dictionary.geometry.taps.len() + self.geometry.taps.len());
+        let of_filter = |filter| {
+            let users = groups.par_iter().filter(|group| group.uses(filter));
+            users.map(|group| self.sums(geometry, group, filter)).collect()
+        };
+        let parts: Vec<Vec<_>> = filters.into_par_iter().map(of_filter).collect();
+        let mut sums = Array2::zeros((parts.len(), length));
+        dictionary.ranks.in_turn(flat_mut(&mut sums), |sums| {
+            for (sums, parts) in sums.chunks_exact_mut(length).zip(&parts) {
+                parts
+                    .iter()
+                    .for_each(|part| simd::update(sums, flat(part), |sum, part| *sum += part));
+            }
+        });
+        sums
+    }
+
+    /// The likelihood as a function of the filter that has these statistics.
+    pub fn likelihood(&self, geometry: &Geometry, statistics: &[f32]) -> Quadratic {
+        let (gradient, lags) = statistics.split_at(geometry.taps.len());
 
         // All shifts between two of the filter's pixels, with no shift in the middle.
         let [height, width] =
@@ -188,17 +213,36 @@ impl Lags {
     }
 }
 
-/// Each slot's mean, over the images of all groups, of something that a group has for each lane.
+/// The images in the groups of all ranks.
+pub fn count_images(groups: &[Group], ranks: Ranks) -> usize {
+    ranks.gather(&[groups.iter().map(|group| group.count).sum::<usize>()]).iter().sum()
+}
+
+/// The sum, over the groups of all ranks, of a number for each.
+pub fn sum_over_groups(groups: &[Group], ranks: Ranks, term: impl Fn(&Group) -> f64) -> f64 {
+    let (terms, mut sum) = (Vec::from_iter(groups.iter().map(term)), [0.0]);
+    ranks.in_turn(&mut sum, |sum| terms.iter().for_each(|term| sum[0] += term));
+    sum[0]
+}
+
+/// Adds one part for each group of all ranks to `sums`.
+pub(super) fn add_up(sums: &mut [f32], parts: &[Vec<f32>], ranks: Ranks) {
+    ranks.in_turn(sums, |sums| {
+        parts.iter().for_each(|part| simd::update(sums, part, |sum, part| *sum += part))
+    });
+}
+
+/// Each filter's mean, over all images, of something that a group has for each slot and lane.
 pub(super) fn mean_over_images<'a>(
+    dictionary: &Dictionary,
     groups: &'a [Group],
-    filters: usize,
     values: impl Fn(&'a Group) -> Array2<f32> + Send + Sync,
 ) -> Array1<f32> {
-    let parts: Vec<_> = groups.par_iter().map(|group| values(group).sum_axis(Axis(1))).collect();
-    let images = groups.iter().map(|group| group.count).sum::<usize>() as f32;
-    Array1::from_shape_fn(filters, |filter| {
-        parts.iter().map(|part| part[filter]).sum::<f32>() / images
-    })
+    let parts: Vec<_> =
+        groups.par_iter().map(|group| values(group).sum_axis(Axis(1)).to_vec()).collect();
+    let mut sums = Array1::zeros(dictionary.len());
+    add_up(flat_mut(&mut sums), &parts, dictionary.ranks);
+    sums / count_images(groups, dictionary.ranks) as f32
 }
 
 /// Rows as the lanes of a map. Any further lanes are zero.
@@ -216,13 +260,11 @@ pub fn deinterleave(map: &[f32], count: usize) -> Array2<f32> {
     rows
 }
 
-/// The residuals of the groups' images, as rows.
-pub fn residuals(groups: &[Group]) -> Array2<f32> {
-    let mut rows = Array2::zeros((0, groups[0].residual.len() / simd::lanes()));
-    for Group { residual, count, .. } in groups {
-        rows.append(Axis(0), deinterleave(residual, *count).view()).expect("rows of one length");
-    }
-    rows
+/// The residuals of all ranks' images, as rows of so many values.
+pub fn residuals(groups: &[Group], values: usize, ranks: Ranks) -> Array2<f32> {
+    let own = groups.iter().flat_map(|group| deinterleave(&group.residual, group.count));
+    let all = ranks.gather(&Vec::from_iter(own));
+    Array2::from_shape_vec((all.len() / values, values), all).expect("whole images")
 }
 
 /// The product of two maps in each lane.

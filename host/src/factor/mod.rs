@@ -8,6 +8,9 @@
 //! - [`group`] keeps the residuals current, whichever method changes a weight, switch or filter.
 //! - [`vb`] and [`gibbs`] say what those change to.
 //! - [`greedy`] starts the weights, with [`spectra`] for large filters, and [`warm_up`] the filters.
+//!
+//! Ranks share the groups out in order. A sum over images passes through the ranks in turn, and so is
+//! the same as in one process.
 
 pub mod convolve;
 pub mod gibbs;
@@ -19,6 +22,7 @@ mod tests;
 pub mod vb;
 pub mod warm_up;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use convolve::Geometry;
@@ -28,6 +32,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::math::random::Key;
 use crate::math::{draws, simd};
+use crate::ranks::Ranks;
 
 /// A filter is faint if it has less than this share of a typical one's energy.
 const FAINT: f32 = 0.01;
@@ -86,6 +91,8 @@ pub struct Dictionary {
     pub images: usize,
     /// The most rounds of matching pursuit that start an image's weights.
     pub rounds: usize,
+    /// They all have the same dictionary, and each a run of the groups.
+    pub ranks: Ranks,
 }
 
 impl Dictionary {
@@ -99,12 +106,33 @@ impl Dictionary {
     ) -> Self {
         let [filters, precisions] = [(); 2].map(|()| Array2::zeros((0, geometry.taps.len())));
         let [usage, energy] = [(); 2].map(|()| Array1::zeros(0));
-        Self { geometry, priors, truncation, filters, precisions, usage, energy, images, rounds }
+        Self {
+            geometry,
+            priors,
+            truncation,
+            filters,
+            precisions,
+            usage,
+            energy,
+            images,
+            rounds,
+            ranks: Ranks::ALONE,
+        }
     }
 
     /// The number of filters.
     pub fn len(&self) -> usize {
         self.filters.nrows()
+    }
+
+    /// This rank's among so many images.
+    pub fn own_images(&self, count: usize) -> Range<usize> {
+        self.ranks.share(count, simd::lanes())
+    }
+
+    /// The rows of a group's arrays.
+    pub fn slots(&self) -> usize {
+        convolve::Bank::slots_for(self.len())
     }
 
     /// Only these filters, in this order.

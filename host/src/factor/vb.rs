@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use special::{Beta, Gamma};
 
 use super::convolve::Bank;
-use super::group::{Lags, Quadratic, update_filters};
+use super::group::{Lags, Quadratic, add_up, count_images, update_filters};
 use super::spectra::Spectra;
 use super::{Dictionary, Group, Priors};
 use crate::math::linalg::product;
@@ -41,9 +41,14 @@ pub struct Posterior {
 }
 
 impl Posterior {
-    /// Infers the factors of new images, one a row. Each filter is on until it has its weights, and
-    /// is then judged with those.
+    /// Infers the factors of this rank's share of new images, one a row. Each filter is on until it has
+    /// its weights, and is then judged with those.
     pub fn infer(dictionary: &Dictionary, images: ArrayView2<f32>) -> Self {
+        Self::infer_all(dictionary, images.slice(s![dictionary.own_images(images.nrows()), ..]))
+    }
+
+    /// As [`Self::infer`], for images that are all this rank's.
+    pub fn infer_all(dictionary: &Dictionary, images: ArrayView2<f32>) -> Self {
         let bank = Bank::new(dictionary.filters.view());
         let spectra = Spectra::pay_off(&dictionary.geometry, dictionary.len())
             .then(|| Spectra::new(&dictionary.geometry, dictionary.filters.view()));
@@ -83,9 +88,10 @@ impl Posterior {
     pub fn learn_online(self, dictionary: &mut Dictionary, rate: f32) {
         let (prior, precisions) = self.learn_usage(dictionary, rate);
         let (geometry, lags) = (&*dictionary.geometry, Lags::new(&dictionary.geometry));
+        let statistics = lags.statistics(dictionary, &self.groups, 0..dictionary.len());
         let mut targets = dictionary.filters.clone();
         targets.outer_iter_mut().into_par_iter().enumerate().for_each(|(filter, mut target)| {
-            let likelihood = lags.likelihood(geometry, &self.groups, filter);
+            let likelihood = lags.likelihood(geometry, flat(&statistics.row(filter)));
             let best = best_on_sphere(target.view(), likelihood, &prior);
             target.assign(&best);
         });
@@ -104,16 +110,18 @@ impl Posterior {
     /// Moves the filters' usage and energy by `rate`. Gives these images' share of each tap's prior
     /// precision, and the best precisions for the filters.
     fn learn_usage(&self, dictionary: &mut Dictionary, rate: f32) -> (Array1<f32>, Array2<f32>) {
-        let images = self.groups.iter().map(|group| group.count).sum::<usize>() as f32;
-        let mut sums = Array2::<f32>::zeros((3, self.groups[0].switches.nrows()));
-        for (Group { switches, precision, .. }, moments) in self.groups.iter().zip(&self.moments) {
-            let seen = (&moments.squares + &moments.variances) * precision;
-            for (mut sums, values) in
-                sums.rows_mut().into_iter().zip([switches, &moments.squares, &seen])
-            {
-                sums += &(values * switches).sum_axis(Axis(1));
-            }
-        }
+        let images = count_images(&self.groups, dictionary.ranks) as f32;
+        let parts = self.groups.iter().zip(&self.moments).map(
+            |(Group { switches, precision, .. }, moments)| {
+                let seen = (&moments.squares + &moments.variances) * precision;
+                let sums = [switches, &moments.squares, &seen]
+                    .map(|values| (values * switches).sum_axis(Axis(1)));
+                Vec::from_iter(sums.into_iter().flatten())
+            },
+        );
+        let (parts, mut sums) =
+            (Vec::from_iter(parts), Array2::<f32>::zeros((3, dictionary.slots())));
+        add_up(flat_mut(&mut sums), &parts, dictionary.ranks);
         let means = sums.slice_move(s![.., ..dictionary.len()]) / images;
         dictionary.usage = &dictionary.usage * (1.0 - rate) + &means.row(0) * rate;
         dictionary.energy = &dictionary.energy * (1.0 - rate) + &means.row(1) * rate;
@@ -135,7 +143,8 @@ impl Posterior {
     /// Each image's terms in the bound.
     pub(super) fn image_bounds(&self, dictionary: &Dictionary) -> Array1<f64> {
         let parts = self.groups.iter().zip(&self.moments);
-        parts.flat_map(|(group, moments)| group.bounds(dictionary, moments)).collect()
+        let own = parts.flat_map(|(group, moments)| group.bounds(dictionary, moments));
+        dictionary.ranks.gather(&Vec::from_iter(own)).into()
     }
 }
 

@@ -8,8 +8,9 @@ use ndarray::{Array1, Array2, Array4, ArrayView2, ArrayView3, Axis, s};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use rand_distr::weighted::WeightedIndex;
+use rayon::prelude::*;
 
-use super::group::{mean_over_images, residuals};
+use super::group::{add_up, mean_over_images, residuals};
 use super::vb::{Posterior, normalize};
 use super::{Dictionary, Geometry, Group};
 use crate::math::random::Key;
@@ -103,7 +104,13 @@ impl Dictionary {
             let distinct = self.distinct();
             let others =
                 Vec::from_iter((0..self.len()).filter(|filter| !distinct.contains(filter)));
-            self.seed(&others, residuals(&posterior.groups).view(), key.named("again"));
+            if !others.is_empty() {
+                self.seed(
+                    &others,
+                    residuals(&posterior.groups, images.ncols(), self.ranks).view(),
+                    key.named("again"),
+                );
+            }
         } else {
             drop(posterior);
             // With all images at hand the verdicts are exact, and worth having for every filter.
@@ -119,7 +126,7 @@ impl Dictionary {
             |dictionary: &Self| Posterior::infer(dictionary, images).image_bounds(dictionary);
         let (mut best, shown) = {
             let posterior = Posterior::infer(self, images);
-            let energy = mean_over_images(&posterior.groups, self.len(), Group::energies);
+            let energy = mean_over_images(self, &posterior.groups, Group::energies);
             (posterior.image_bounds(self), energy / &self.energy)
         };
         let mut kept = 0;
@@ -161,14 +168,18 @@ impl Dictionary {
 
     /// Negates the filters whose large weights are mostly negative, which changes nothing in the model.
     fn orient(&mut self, groups: &[Group]) {
-        let mut skews = Array2::<f32>::zeros(groups[0].switches.dim());
-        for weights in
-            groups.iter().flat_map(|group| group.weights.chunks_exact(group.switches.len()))
-        {
-            simd::update(flat_mut(&mut skews), weights, |skew, weight| {
-                *skew += weight * weight.abs()
-            });
-        }
+        let of_group = |group: &Group| {
+            let mut skews = vec![0.0; group.switches.len()];
+            for weights in group.weights.chunks_exact(skews.len()) {
+                simd::update(&mut skews, weights, |skew, weight| *skew += weight * weight.abs());
+            }
+            skews
+        };
+        let (parts, mut skews): (Vec<_>, _) = (
+            groups.par_iter().map(of_group).collect(),
+            Array2::zeros((self.slots(), simd::lanes())),
+        );
+        add_up(flat_mut(&mut skews), &parts, self.ranks);
         for (mut filter, skew) in self.filters.rows_mut().into_iter().zip(skews.sum_axis(Axis(1))) {
             filter *= skew.signum();
         }
@@ -207,15 +218,18 @@ impl Dictionary {
         let ((height, width), outer) =
             (wider(window.height, window.width), wider(input.height, input.width));
         let (channels, lanes) = (input.channels as usize, simd::lanes());
-        let mut sums = Array4::zeros((self.len(), height, width, channels));
-        let mut padded = Array4::zeros((lanes, outer.0, outer.1, channels));
-        for (group, images) in groups.iter().zip(images.axis_chunks_iter(Axis(0), lanes)) {
-            let inside =
-                s![..group.count, margin.0..outer.0 - margin.0, margin.1..outer.1 - margin.1, ..];
-            let mut inside = padded.slice_mut(inside);
+        let (shape, active) = ((self.len(), height, width, channels), self.priors.active());
+        let of_group = |(group, images): (&Group, ArrayView2<f32>)| {
+            let mut sums = Array4::zeros(shape);
+            let mut padded = Array4::zeros((group.count, outer.0, outer.1, channels));
+            let mut inside = padded.slice_mut(s![
+                ..,
+                margin.0..outer.0 - margin.0,
+                margin.1..outer.1 - margin.1,
+                ..
+            ]);
             let images = images.into_shape_with_order(inside.dim()).expect("whole images");
             inside.assign(&images);
-            let active = self.priors.active();
             for (index, &weight) in
                 group.weights.iter().enumerate().filter(|(_, weight)| weight.abs() > active)
             {
@@ -226,7 +240,12 @@ impl Dictionary {
                 let around = padded.slice(s![index % lanes, y..y + height, x..x + width, ..]);
                 sums.index_axis_mut(Axis(0), filter).scaled_add(weight, &around);
             }
-        }
+            sums.into_raw_vec_and_offset().0
+        };
+        let own = images.slice(s![self.own_images(images.nrows()), ..]);
+        let parts = groups.par_iter().zip(own.axis_chunks_iter(Axis(0), lanes));
+        let (parts, mut sums): (Vec<_>, _) = (parts.map(of_group).collect(), Array4::zeros(shape));
+        add_up(flat_mut(&mut sums), &parts, self.ranks);
         sums
     }
 

@@ -51,7 +51,7 @@ pub trait Kind {
         false
     }
 
-    /// Whether training only fetches mini-batches, so that its inputs can stay on disk.
+    /// Whether training only fetches mini-batches, so that little is gained by holding its inputs in memory.
     fn streams(&self) -> bool {
         false
     }

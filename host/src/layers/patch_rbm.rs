@@ -9,20 +9,23 @@ use serde::{Deserialize, Serialize};
 
 use super::{Kind, MAX_WEIGHTS, require, require_positive, sliding};
 use crate::boltzmann::Machine;
-use crate::data::{Images, Source};
+use crate::data::Source;
+use crate::data::pools::{Pool, Pools};
 use crate::math::random::Key;
 use crate::math::unit_rows;
 use crate::model::Layer;
 use crate::network::{Average, Conv, Curve, Patches, Stage};
 use crate::recipe::Size;
 use crate::tensors::Tensors;
-use crate::train::Session;
-use crate::train::cd::{self, Examples, Learner, Schedule, Visible};
+use crate::train::cd::{self, Examples, Learner, Schedule, Stretch, Visible};
 use crate::train::whitening::{self, Components, Whitening};
+use crate::train::{Division, Session, Team};
 use crate::{Error, Result, math};
 
 /// The patches from which the contrast and the covariance are taken.
 const STATISTICS_PATCHES: usize = 100_000;
+/// Of data that is more than one pool, about this many patches come from each.
+const POOL_PATCHES: usize = 50_000;
 /// What the default's pooled map and input frame may take together: what a micro:bit has room for.
 const DEFAULT_RAM: usize = 12_400;
 
@@ -196,6 +199,7 @@ impl PatchRbm {
             learns_sigma: self.learn_sigma,
             steps: self.steps,
             persistent: self.persistent,
+            samples_hidden: false,
             centering: self.centering,
             half_life: self.half_life,
         }
@@ -239,36 +243,36 @@ impl Kind for PatchRbm {
     }
 
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
-        let inputs: &Images = &*inputs.all()?;
-        let patches = self.raw_patches(inputs.shape);
-        let mut sampler = Sampler {
-            inputs,
-            whitening: Whitening::none(patches.depth()),
-            patches,
-            count: self.patches as usize,
-            key: session.key().named("statistics"),
-        };
+        let (patches, pools) = (self.raw_patches(inputs.shape()), Pools::new(inputs, 1));
+        let (whitening, key) =
+            (Whitening::none(patches.depth()), session.key().named("statistics"));
+        let mut sampler = Sampler { settings: self, pools, patches, whitening };
         if session.is_new() {
             if self.contrast {
-                let floor = sampler.contrast_floor(self.contrast_floor);
+                let floor = sampler.contrast_floor(key)?;
                 session.tensors().set("contrast_floor", arr0(floor));
                 sampler.patches = patches.normalized(floor, self.brightness);
             }
             let components = Components { floor: Some(self.whiten_floor), deleted: 0 };
-            let rows = |part: &Range<usize>| sampler.rows(part.clone());
-            Whitening::store(&statistics_parts(), rows, components, session.tensors());
+            sampler.with_first(key, |stretch| {
+                let rows = |part: &Range<usize>| Ok(stretch.rows(part.clone()));
+                Whitening::store(&statistics_parts(), rows, components, session.tensors())
+            })?;
         }
-        sampler.patches = self.patches(session.tensors(), inputs.shape)?;
+        sampler.patches = self.patches(session.tensors(), inputs.shape())?;
         sampler.whitening = Whitening::load(session.tensors(), sampler.patches.depth())?;
         let mean = sampler.whitening.mean.clone();
+        let team = Team { ranks: session.ranks(), division: Division::Examples };
         if !session.tensors().has("weights") {
-            let mut start = self.schedule().random_start(&mean, session.key().named("start"));
+            let mut start = self.schedule().random_start(&mean, team, session.key().named("start"));
             if self.start == Start::Patches {
-                start.set("weights", unit_rows(sampler.rows(0..self.filters as usize)));
+                let rows = sampler
+                    .with_first(key, |stretch| Ok(stretch.rows(0..self.filters as usize)))?;
+                start.set("weights", unit_rows(rows));
             }
             session.tensors().append("", start);
         }
-        cd::train(&[Learner::sole(self.schedule(), mean)], &mut sampler, session)
+        cd::train(&[Learner::sole(self.schedule(), mean)], &sampler, team, session)
     }
 
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
@@ -303,42 +307,55 @@ fn statistics_parts() -> Vec<Range<usize>> {
 
 /// Patches from random places, new ones in each epoch.
 struct Sampler<'a> {
-    inputs: &'a Images,
+    settings: &'a PatchRbm,
+    pools: Pools<'a>,
     patches: Patches,
     whitening: Whitening,
-    count: usize,
-    key: Key,
 }
 
 impl Sampler<'_> {
-    /// `share` of the raw patches' mean variance, so that dim data is treated as bright data is.
-    fn contrast_floor(&self, share: f32) -> f32 {
-        let variances = statistics_parts()
-            .into_iter()
-            .map(|part| self.rows(part).var_axis(ndarray::Axis(1), 0.0).sum());
-        share * variances.sum::<f32>() / STATISTICS_PATCHES as f32
+    /// A share of the raw patches' mean variance, so that dim data is treated as bright data is.
+    fn contrast_floor(&self, key: Key) -> Result<f32> {
+        self.with_first(key, |stretch| {
+            let variances = statistics_parts()
+                .into_iter()
+                .map(|part| stretch.rows(part).var_axis(ndarray::Axis(1), 0.0).sum());
+            Ok(self.settings.contrast_floor * variances.sum::<f32>() / STATISTICS_PATCHES as f32)
+        })
+    }
+
+    /// Those at some places of an endless stream of patches.
+    fn rows(&self, Pool { images, rows }: Pool, key: Key, places: Range<usize>) -> Array2<f32> {
+        let (Patches { input, window, .. }, mut stream) = (self.patches, key.stream());
+        let corners = (0..places.end).map(|_| {
+            let image = rows[stream.random_range(0..rows.len())];
+            let y = stream.random_range(0..=input.height - window.height);
+            let x = stream.random_range(0..=input.width - window.width);
+            image * input.values() + input.offset(y as usize, x as usize)
+        });
+        let corners = &Vec::from_iter(corners)[places];
+        self.whitening.apply(self.patches.gather(math::flat(&images.bytes), corners))
     }
 }
 
 impl Examples for Sampler<'_> {
     fn dim(&self) -> (usize, usize) {
-        (self.count, self.patches.depth())
+        (self.settings.patches as usize, self.patches.depth())
     }
 
-    fn start_epoch(&mut self, key: Key) {
-        self.key = key;
-    }
-
-    fn rows(&self, range: Range<usize>) -> Array2<f32> {
-        let Patches { input, window, .. } = self.patches;
-        let mut stream = self.key.at(range.start).stream();
-        let corners = range.map(|_| {
-            let image = stream.random_range(0..self.inputs.len());
-            let y = stream.random_range(0..=input.height - window.height);
-            let x = stream.random_range(0..=input.width - window.width);
-            image * input.values() + input.offset(y as usize, x as usize)
-        });
-        let corners: Vec<usize> = corners.collect();
-        self.whitening.apply(self.patches.gather(math::flat(&self.inputs.bytes), &corners))
+    fn each_stretch(
+        &self,
+        key: Key,
+        most: usize,
+        visit: &mut dyn FnMut(Stretch) -> Result<()>,
+    ) -> Result<()> {
+        let (count, batch) = (self.dim().0, self.settings.batch as usize);
+        let length =
+            if self.pools.is_whole() { count } else { POOL_PATCHES.next_multiple_of(batch) };
+        let mut stretches = math::split(count, length).into_iter();
+        self.pools.each(stretches.len().min(most) * self.pools.size, key, |pool| {
+            let part = |batch: Range<usize>, places| self.rows(pool, key.at(batch.start), places);
+            visit(Stretch { examples: stretches.next().expect("one a pool"), part: &part })
+        })
     }
 }

@@ -5,7 +5,7 @@ use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, require, require_positive};
-use crate::data::{Augmentation, Images, Source};
+use crate::data::{Augmentation, Source, pools};
 use crate::math::{self, simd};
 use crate::model::Layer;
 use crate::network::{Affine, Conv, Curve, Dense, Normalize, Patches, Stage};
@@ -65,12 +65,7 @@ impl Kind for Pixels {
 
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
         if session.is_new() && self.components().are_changed() {
-            store_whitening(
-                &*inputs.all()?,
-                Some(self.components()),
-                Augmentation::default(),
-                session,
-            );
+            store_whitening(inputs, Some(self.components()), Augmentation::default(), session)?;
         }
         Ok(())
     }
@@ -127,15 +122,22 @@ pub(super) fn check_components(components: Components, floor: f32, input: Shape)
 
 /// Stores the whitening of whole images, as they are augmented, or, without `components`, their centring.
 pub(super) fn store_whitening(
-    images: &Images,
+    images: &dyn Source,
     components: Option<Components>,
     augmentation: Augmentation,
     session: &mut Session,
-) {
-    let sample = math::spread(images.len(), STATISTICS_IMAGES);
-    let parts = Vec::from_iter(sample.chunks((PART_VALUES / images.shape.values()).clamp(1, 512)));
+) -> Result<()> {
+    let sample = pools::sample(images, STATISTICS_IMAGES);
+    let parts =
+        Vec::from_iter(sample.chunks((PART_VALUES / images.shape().values()).clamp(1, 512)));
     let (key, tensors) = (session.key().named("statistics"), session.tensors());
-    let rows = |part: &&[usize]| augmentation.floats(images, part, key.at(part[0]));
+    let rows = |part: &&[usize]| {
+        Ok(augmentation.floats(
+            &images.fetch(part)?,
+            &Vec::from_iter(0..part.len()),
+            key.at(part[0]),
+        ))
+    };
     match components {
         Some(components) => Whitening::store(&parts, rows, components, tensors),
         None => Whitening::store_centring(&parts, rows, tensors),

@@ -15,6 +15,7 @@ use crate::factor::group::{deinterleave, residuals};
 use crate::layers::Settings;
 use crate::layers::cfa::{Activation, Learner};
 use crate::model::{Layer, Model};
+use crate::ranks::Ranks;
 use crate::{Result, train};
 
 /// The pixels a side of one switch in the usage matrix.
@@ -132,7 +133,7 @@ impl Level<'_> {
     /// reconstruction from its own.
     fn explain(&self, inputs: &Images) -> Result<(RgbImage, Vec<Array3<f32>>)> {
         let ((rows, groups), geometry) = (self.learner.explain(inputs)?, &self.dictionary.geometry);
-        let rows = rows - residuals(&groups);
+        let rows = &rows - residuals(&groups, rows.ncols(), Ranks::ALONE);
 
         let slots = Shape { channels: groups[0].switches.nrows() as u32, ..geometry.positions };
         let weights = cube(deinterleave(&groups[0].weights, 1).row(0).to_vec(), slots).abs();

@@ -190,8 +190,18 @@ impl Rtn {
         images: &dyn Source,
         part_bytes: usize,
     ) -> Result<Box<dyn Source>> {
+        self.spool_features(images, part_bytes, part_bytes.saturating_mul(HELD_PARTS))
+    }
+
+    /// As [`Self::stream_features`], with up to `memory` bytes of them in memory.
+    pub(crate) fn spool_features(
+        &self,
+        images: &dyn Source,
+        part_bytes: usize,
+        memory: usize,
+    ) -> Result<Box<dyn Source>> {
         let (shape, bar) = (self.feature_shape(), Bar::new("computing features", images.len()));
-        let mut spooler = Spooler::new(shape, part_bytes.saturating_mul(HELD_PARTS));
+        let mut spooler = Spooler::new(shape, memory);
         let count = (part_bytes / shape.values().max(images.shape().values())).max(1);
         images.each_part(count, &mut |part| {
             spooler.push(&Images { shape, bytes: self.features_of(part.bytes.view(), &bar)? })

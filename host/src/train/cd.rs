@@ -6,14 +6,14 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, arr0};
 use serde::{Deserialize, Serialize};
 
-use super::rbm::Rbm;
+use super::rbm::{Rbm, Team};
 use super::{Session, whitening};
 use crate::layers::{require, require_positive};
 use crate::math::random::Key;
 use crate::math::{self, draws, flat, flat_mut, simd};
 use crate::network::Windows;
 use crate::progress::Bar;
-use crate::tensors::Tensors;
+use crate::tensors::{Share, Tensors};
 use crate::{Error, Result};
 
 /// About how many values of examples are prepared at a time, on all threads.
@@ -46,6 +46,8 @@ pub struct Schedule {
     /// Gibbs steps an update.
     pub steps: u32,
     pub persistent: bool,
+    /// Whether the weights learn from the hidden states, and not from their probabilities.
+    pub samples_hidden: bool,
     /// Whether the hidden units are centred, as the visible ones always are.
     pub centering: bool,
     pub learning_rate: f32,
@@ -81,11 +83,18 @@ impl Schedule {
         )
     }
 
-    /// Small random weights, for visible units of this mean.
-    pub fn random_start(&self, mean: &Array1<f32>, key: Key) -> Tensors {
+    /// Small random weights, for visible units of this mean. Each rank makes its own.
+    pub fn random_start(&self, mean: &Array1<f32>, team: Team, key: Key) -> Tensors {
         let deviation = (0.5 / (self.hidden as f32).sqrt()).min(0.01);
         let mut tensors = Tensors::default();
-        tensors.set("weights", random_weights(self.hidden, mean.len(), deviation, key));
+        let own = team.own_units(self.hidden);
+        let share = Share { first: own.start, total: self.hidden };
+        tensors.set_share(
+            "weights",
+            random_rows(own, mean.len(), deviation, key),
+            share,
+            team.owners(),
+        );
         tensors.set("visible_bias", self.resting_bias(mean));
         let bias = if self.sparsity > 0.0 { logit(self.sparsity) } else { 0.0 };
         tensors.set("hidden_bias", Array1::from_elem(self.hidden, bias));
@@ -99,8 +108,12 @@ fn logit(p: f32) -> f32 {
 
 /// Normal weights, with one row a unit.
 pub fn random_weights(units: usize, inputs: usize, deviation: f32, key: Key) -> Array2<f32> {
-    let mut weights = Array2::zeros((units, inputs));
-    weights.outer_iter_mut().into_par_iter().enumerate().for_each(|(unit, mut row)| {
+    random_rows(0..units, inputs, deviation, key)
+}
+
+fn random_rows(units: Range<usize>, inputs: usize, deviation: f32, key: Key) -> Array2<f32> {
+    let mut weights = Array2::zeros((units.len(), inputs));
+    weights.outer_iter_mut().into_par_iter().zip(units).for_each(|(mut row, unit)| {
         let mut draws = vec![0.0; inputs.next_multiple_of(2)];
         draws::normals(&mut key.at(unit).stream(), &mut draws);
         simd::update(flat_mut(&mut row), &draws, |weight, draw| *weight = deviation * draw);
@@ -113,10 +126,39 @@ pub trait Examples: Sync {
     /// The number of examples in an epoch, and of values in each.
     fn dim(&self) -> (usize, usize);
 
-    fn start_epoch(&mut self, key: Key);
+    /// Shows `visit` the first stretches of the epoch that `key` names, up to a number.
+    fn each_stretch(
+        &self,
+        key: Key,
+        most: usize,
+        visit: &mut dyn FnMut(Stretch) -> Result<()>,
+    ) -> Result<()>;
 
-    /// Some of the epoch's examples, in row-major order.
-    fn rows(&self, range: Range<usize>) -> Array2<f32>;
+    /// Does some work on an epoch's first stretch.
+    fn with_first<T>(&self, key: Key, mut work: impl FnMut(Stretch) -> Result<T>) -> Result<T> {
+        let mut result = None;
+        self.each_stretch(key, 1, &mut |stretch| work(stretch).map(|found| result = Some(found)))?;
+        Ok(result.expect("at least one example"))
+    }
+}
+
+/// Whole batches of an epoch, whose images are at hand together.
+pub struct Stretch<'a> {
+    pub examples: Range<usize>,
+    /// Takes a batch of them, and gives those at some places in it, in row-major order.
+    pub part: &'a (dyn Fn(Range<usize>, Range<usize>) -> Array2<f32> + Sync),
+}
+
+impl Stretch<'_> {
+    /// A whole batch.
+    pub fn rows(&self, batch: Range<usize>) -> Array2<f32> {
+        (self.part)(batch.clone(), 0..batch.len())
+    }
+
+    /// The epoch's first examples, up to a count, in parts.
+    pub fn first_parts(&self, most: usize) -> Vec<Range<usize>> {
+        math::split(self.examples.end.min(most), 256)
+    }
 }
 
 /// One of the RBMs that learn side by side from the same examples. Most layers have only one.
@@ -141,9 +183,9 @@ impl Learner<'_> {
         Self { prefix: String::new(), schedule, centre, view: None, windows: None }
     }
 
-    fn take(&self, tensors: &mut Tensors) -> Result<Rbm<'_>> {
+    fn take(&self, team: Team, tensors: &mut Tensors) -> Result<Rbm<'_>> {
         let mut own = tensors.split_off(&self.prefix);
-        let rbm = Rbm::take(&self.schedule, flat(&self.centre), self.windows, &mut own);
+        let rbm = Rbm::take(&self.schedule, team, flat(&self.centre), self.windows, &mut own);
         tensors.append(&self.prefix, own);
         rbm
     }
@@ -162,18 +204,18 @@ impl Learner<'_> {
 /// Trains RBMs, whose start is in the session's tensors, up to their schedule's last epoch.
 pub fn train(
     learners: &[Learner],
-    examples: &mut impl Examples,
+    examples: &impl Examples,
+    team: Team,
     session: &mut Session,
 ) -> Result<()> {
     let (schedule, key, (count, _)) = (&learners[0].schedule, session.key(), examples.dim());
     if !session.tensors().has("visible_variance") {
-        session.tensors().set("visible_variance", arr0(variance(examples, key.named("start"))));
+        session.tensors().set("visible_variance", arr0(variance(examples, key.named("start"))?));
     }
     let variance = session.tensors().get("visible_variance", ())?[()];
     let values = count * learners.iter().map(|learner| learner.centre.len()).sum::<usize>();
-    let batches = math::split(count, schedule.batch);
     let epochs = session.errors().len() as u32..schedule.epochs;
-    let bar = session.bar(epochs.len() * batches.len());
+    let bar = session.bar(epochs.len() * count.div_ceil(schedule.batch));
     let weights = learners.iter().map(|learner| learner.schedule.hidden * learner.centre.len());
     session.expect_checkpoints_of(2 * size_of::<f32>() * weights.sum::<usize>());
 
@@ -184,15 +226,27 @@ pub fn train(
         if rbms.is_empty() {
             rbms = learners
                 .iter()
-                .map(|learner| learner.take(session.tensors()))
+                .map(|learner| learner.take(team, session.tensors()))
                 .collect::<Result<_>>()?;
         }
         let key = key.at(epoch as usize);
-        examples.start_epoch(key.named("examples"));
-        let mut run = Epoch { rbms: &mut rbms, learners, examples, key };
+        let mut run = Epoch {
+            rbms: &mut rbms,
+            learners,
+            team,
+            number: epoch,
+            count,
+            is_new,
+            key,
+            error: 0.0,
+        };
         // Inside the pool, forking is far cheaper than from outside.
-        let squared_error = rayon::scope(|_| run.learn(&batches, epoch, is_new, &bar));
-        let error = (squared_error / values as f64) as f32;
+        rayon::scope(|_| {
+            examples.each_stretch(key.named("examples"), usize::MAX, &mut |stretch| {
+                run.learn(stretch, &bar)
+            })
+        })?;
+        let error = (run.error / values as f64) as f32;
 
         // A chain that mixes well reconstructs up to twice as badly as the mean does. Training has
         // failed if it does worse than that, or if it ends with its hidden units no longer responding.
@@ -200,11 +254,11 @@ pub fn train(
         let slack = if values < STEADY_VALUES { 100.0 } else { 2.5 };
         let is_bounded = error <= slack * (variance + 0.012) && run.rbms.iter().all(Rbm::is_finite);
         let should_respond = variance > 0.003 && (count >= 100 || error > 0.8 * variance);
-        if !is_bounded || is_last && should_respond && run.is_dead() {
-            return Err(Error::Diverged {
-                epoch: epoch + 1,
-                learning_rate: schedule.learning_rate,
-            });
+        let is_dead = |stretch: Stretch| Ok(run.is_dead(stretch));
+        if !is_bounded
+            || is_last && should_respond && examples.with_first(key.named("examples"), is_dead)?
+        {
+            return Err(run.diverged());
         }
         bar.describe(format!("(epoch {}: error {error:.4})", epoch + 1));
         session.errors().push(error);
@@ -225,63 +279,92 @@ pub fn train(
 }
 
 /// The examples' mean variance.
-fn variance(examples: &mut impl Examples, key: Key) -> f32 {
-    examples.start_epoch(key.named("examples"));
-    let parts = math::split(examples.dim().0.min(4096), 256);
-    whitening::moments(&parts, |part| examples.rows(part.clone())).1
+fn variance(examples: &impl Examples, key: Key) -> Result<f32> {
+    examples.with_first(key.named("examples"), |stretch| {
+        Ok(whitening::moments(&stretch.first_parts(4096), |part| Ok(stretch.rows(part.clone())))?.1)
+    })
 }
 
-struct Epoch<'a, 'l, E> {
+struct Epoch<'a, 'l> {
     rbms: &'a mut [Rbm<'l>],
     learners: &'a [Learner<'a>],
-    examples: &'a E,
+    team: Team,
+    /// Counted from 0.
+    number: u32,
+    /// Its examples.
+    count: usize,
+    /// Whether it is the first that these RBMs learn in.
+    is_new: bool,
     key: Key,
+    /// The summed squared error so far.
+    error: f64,
 }
 
-impl<E: Examples> Epoch<'_, '_, E> {
-    /// Gives the summed squared error, and stops early once that is not finite.
-    fn learn(&mut self, batches: &[Range<usize>], epoch: u32, is_new: bool, bar: &Bar) -> f64 {
-        let values = batches[0].len() * self.examples.dim().1;
+impl Epoch<'_, '_> {
+    /// Stops early once the error is not finite.
+    fn learn(&mut self, stretch: Stretch, bar: &Bar) -> Result<()> {
+        let Self { learners, team, number, count, is_new, key, .. } = *self;
+        let (size, batches) =
+            (learners[0].schedule.batch, count.div_ceil(learners[0].schedule.batch));
+        let batch = |index: usize| index * size..count.min((index + 1) * size);
+        let (first, end) = (stretch.examples.start / size, stretch.examples.end.div_ceil(size));
+        let values =
+            batch(0).len() * learners.iter().map(|learner| learner.centre.len()).sum::<usize>();
         let at_once =
             PREPARED_VALUES.start.div_ceil(values).next_multiple_of(rayon::current_num_threads());
-        let at_once = at_once.min(PREPARED_VALUES.end.div_ceil(values));
-        let mut errors = vec![0.0; self.rbms.len()];
-        for group in math::split(batches.len(), at_once) {
-            let prepared =
-                batches[group.clone()].par_iter().map(|range| self.examples.rows(range.clone()));
-            let prepared: Vec<_> = prepared.collect();
-            let parts = (&mut *self.rbms, self.learners, &mut errors).into_par_iter().enumerate();
-            parts.for_each(|(part, (rbm, learner, error))| {
-                let (schedule, key) = (&learner.schedule, self.key.at(part));
+        // Ranks must agree on this, whatever their threads.
+        let mut at_once = [at_once.min(PREPARED_VALUES.end.div_ceil(values))];
+        team.ranks.combine(&mut at_once, usize::max);
+        for start in (first..end).step_by(at_once[0]) {
+            let group = start..end.min(start + at_once[0]);
+            let prepare =
+                |index| (stretch.part)(batch(index), team.examples(size, batch(index).len()));
+            let prepared: Vec<_> = group.clone().into_par_iter().map(prepare).collect();
+            let learn = |(part, (rbm, learner)): (usize, (&mut Rbm, &Learner))| {
+                let (schedule, key) = (&learner.schedule, key.at(part));
                 for (index, rows) in group.clone().zip(&prepared) {
                     if index == 0 {
                         rbm.round(key.named("rounding"));
                     }
-                    *error += learner.with_values(rows, |rows| {
+                    learner.with_values(rows, |rows| {
                         if schedule.centering && is_new && index == 0 {
-                            rbm.recentre(Some((rows, key.named("centring"))));
+                            rbm.watch(rows, batch(0).len(), key.named("centring"));
+                            rbm.recentre();
                         }
-                        rbm.step(rows, schedule.rate(epoch), key.at(index))
+                        rbm.step(rows, batch(index).len(), schedule.rate(number), key.at(index))
                     });
-                    if schedule.centering && (batches.len() - 1 - index).is_multiple_of(RECENTRING)
-                    {
-                        rbm.recentre(None);
+                    if schedule.centering && (batches - 1 - index).is_multiple_of(RECENTRING) {
+                        rbm.recentre();
                     }
                 }
-            });
+                rbm.is_erratic()
+            };
+            // Ranks exchange one message at a time.
+            let is_erratic = match team.ranks.is_alone() {
+                true => self.rbms.par_iter_mut().zip(learners).enumerate().map(learn).max(),
+                false => self.rbms.iter_mut().zip(learners).enumerate().map(learn).max(),
+            };
             bar.advance(group.len());
-            if !errors.iter().all(|error: &f64| error.is_finite()) {
-                break;
+            if is_erratic == Some(true) {
+                return Err(self.diverged());
             }
         }
-        errors.iter().sum()
+        self.error += self.rbms.iter_mut().map(Rbm::take_error).sum::<f64>();
+        Ok(())
     }
 
-    fn is_dead(&mut self) -> bool {
-        let rows = self.examples.rows(0..self.examples.dim().0.min(256));
+    fn is_dead(&mut self, stretch: Stretch) -> bool {
+        let rows = stretch.rows(stretch.first_parts(256).swap_remove(0));
         let mut parts = self.rbms.iter_mut().zip(self.learners);
         parts.all(|(rbm, learner)| {
             learner.with_values(&rows, |rows| rbm.stuck_share(rows, self.key) > 0.9)
         })
+    }
+
+    fn diverged(&self) -> Error {
+        Error::Diverged {
+            epoch: self.number + 1,
+            learning_rate: self.learners[0].schedule.learning_rate,
+        }
     }
 }

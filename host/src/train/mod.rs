@@ -5,25 +5,27 @@ mod rbm;
 mod session;
 pub(crate) mod whitening;
 
-use std::borrow::Cow;
 use std::path::Path;
 
 pub use cd::Visible;
 use ndarray::Array2;
+pub use rbm::Holding;
+pub(crate) use rbm::{Division, Team};
 use retinula_kernel::Shape;
 use retinula_kernel::format::MAX_LAYERS;
 pub use session::{HeldOut, Point, Session};
 
-use crate::data::{Images, Input, PART_BYTES, Source, ValueRange};
+use crate::data::{Images, Input, PART_BYTES, Source, ValueRange, pools};
 use crate::layers::Settings;
+use crate::math::fixed::Rounding;
 use crate::model::{Layer, Model};
 use crate::network::Network;
+use crate::ranks::{Purpose, Ranks};
 use crate::recipe::Recipe;
 use crate::{Error, Result, export, math};
 
-/// The most images, and the most bytes of them, that are fetched for calibration.
+/// The most images that are fetched for calibration.
 const SAMPLE_IMAGES: usize = 2000;
-const SAMPLE_BYTES: usize = 32 << 20;
 
 /// How to train.
 #[derive(Default)]
@@ -37,6 +39,18 @@ pub struct Options<'a> {
     pub resume: Option<Model>,
     /// Images on which to follow the reconstruction error.
     pub held_out: Option<HeldOut<'a>>,
+    /// The most bytes of a layer's inputs that stay in memory. If unset, it is [`default_memory`].
+    pub memory: Option<usize>,
+    /// The processes that share the work, which must all be given the same. If there are several, each
+    /// gets a part of the model, for [`Model::save_together`].
+    pub ranks: Ranks,
+    /// How they hold an `rbm` layer's weights. If unset, it is the way that looks faster.
+    pub holding: Option<Holding>,
+}
+
+/// The bytes of inputs that a layer keeps in memory unasked. One that only fetches mini-batches needs few.
+pub fn default_memory(streams: bool) -> usize {
+    if streams { crate::data::HELD_PARTS * PART_BYTES } else { pools::WHOLE_BYTES }
 }
 
 /// Trains a model on `images`, which were prepared for `input`.
@@ -44,11 +58,13 @@ pub fn train(
     images: &dyn Source,
     input: Input,
     recipe: &Recipe,
-    options: Options,
+    mut options: Options,
 ) -> Result<Model> {
     let layers = complete(recipe, images)?;
     let data_checksum = images.checksum()?;
-    let Options { seed, checkpoint, resume, held_out } = options;
+    let (resume, Options { seed, held_out, memory, ranks, .. }) = (options.resume.take(), &options);
+    let (seed, ranks) = (*seed, *ranks);
+    check_alike(ranks, (input, data_checksum), (&layers, recipe), &options)?;
     if held_out.is_some() && !layers.iter().any(|layer| matches!(layer, Settings::Cfa(_))) {
         return Err(Error::Setting("held-out images are for recipes with a `cfa` layer".into()));
     }
@@ -73,20 +89,48 @@ pub fn train(
 
     for (index, settings) in layers.iter().enumerate() {
         let kind = settings.kind();
-        let mut features = features_of(&model.layers, images, kind.streams())?;
+        let memory = memory.unwrap_or(default_memory(kind.streams()));
+        let mut features = features_of(&model.layers, images, memory)?;
         let (errors, ranges, tensors) =
             earlier.next().map(|old| (old.errors, old.ranges, old.tensors)).unwrap_or_default();
         model.layers.push(Layer { settings: settings.clone(), errors, ranges, tensors });
-        let mut session = Session::new(&mut model, images, checkpoint, held_out);
+        let mut session = Session::new(&mut model, images, &options);
         kind.train(features.as_deref().unwrap_or(images), &mut session)?;
         if kind.trains_those_below() {
-            features = features_of(&model.layers[..index], images, true)?;
+            features = features_of(&model.layers[..index], images, memory)?;
+        }
+        // Only a last `rbm` layer is never run here, and can stay shared out.
+        if kind.has_ranges() || index + 1 < layers.len() || recipe.features.is_some() {
+            model.layers[index].tensors.join(ranks.sending(Purpose::Files))?;
         }
         if kind.has_ranges() {
             calibrate(&mut model.layers[index], index, features.as_deref().unwrap_or(images))?;
         }
     }
     Ok(Model { is_complete: true, head, ..model })
+}
+
+/// Fails unless all ranks have the same job, and will round alike.
+fn check_alike(
+    ranks: Ranks,
+    images: (Input, u32),
+    (layers, recipe): (&[Settings], &Recipe),
+    options: &Options,
+) -> Result<()> {
+    let vectors = (math::simd::lanes(), Rounding::left(1.0, 0).levels());
+    for (what, own) in [
+        ("versions of Retinula", format!("{:?}", env!("CARGO_PKG_VERSION"))),
+        ("vector instructions; use machines of one kind", format!("{vectors:?}")),
+        ("images", format!("{images:?}")),
+        ("recipes", format!("{layers:?} {:?}", recipe.features)),
+        ("options", format!("{:?}", (options.seed, options.holding, options.checkpoint.is_some()))),
+    ] {
+        let all = ranks.gather(&[crc32fast::hash(own.as_bytes())]);
+        if let Some(other) = all.iter().position(|&other| other != all[0]) {
+            return Err(Error::Setting(format!("ranks 0 and {other} have different {what}")));
+        }
+    }
+    Ok(())
 }
 
 /// The stages of trained layers on this input.
@@ -110,21 +154,22 @@ pub(crate) fn outputs(layers: &[Layer], images: &Images) -> Result<Images> {
 fn features_of(
     layers: &[Layer],
     images: &dyn Source,
-    streams: bool,
+    memory: usize,
 ) -> Result<Option<Box<dyn Source>>> {
-    let Some(first) = layers.first() else { return Ok(None) };
+    if layers.is_empty() {
+        return Ok(None);
+    }
     let rtn = export::export(&network(layers, images.shape())?)?;
-    Ok(Some(match streams || first.settings.kind().streams() {
-        true => rtn.stream_features(images, PART_BYTES)?,
-        false => Box::new(rtn.features(&*images.all()?)?),
-    }))
+    rtn.spool_features(images, PART_BYTES, memory).map(Some)
 }
 
 /// Gives a layer its ranges, unless it has them from an earlier run, and checks that it is of use.
 fn calibrate(layer: &mut Layer, index: usize, inputs: &dyn Source) -> Result<()> {
     let mut network = network(std::slice::from_ref(layer), inputs.shape())?;
     if layer.ranges.is_empty() {
-        network.calibrate(&*calibration_sample(inputs, &layer.settings)?);
+        let bytes = default_memory(layer.settings.kind().streams());
+        let count = bytes.div_ceil(inputs.shape().values()).min(SAMPLE_IMAGES);
+        network.calibrate(&inputs.fetch(&math::spread(inputs.len(), count))?);
         layer.ranges = network.ranges();
     }
     if is_blind(&network, inputs)? {
@@ -139,15 +184,6 @@ fn calibrate(layer: &mut Layer, index: usize, inputs: &dyn Source) -> Result<()>
         )));
     }
     Ok(())
-}
-
-/// The images to calibrate a layer on: of bounded size, unless the layer has held them all anyway.
-fn calibration_sample<'a>(inputs: &'a dyn Source, settings: &Settings) -> Result<Cow<'a, Images>> {
-    if !settings.kind().streams() {
-        return inputs.all();
-    }
-    let count = (SAMPLE_BYTES / inputs.shape().values()).min(SAMPLE_IMAGES);
-    inputs.fetch(&math::spread(inputs.len(), count)).map(Cow::Owned)
 }
 
 /// Whether images that differ all get the same features.
@@ -207,7 +243,10 @@ fn resumable(mut old: Model, new: &Model, recipe: &[Settings]) -> Result<Vec<Lay
     for (index, (layer, settings)) in old.layers.iter_mut().zip(recipe).enumerate() {
         let (before, now) = (keys(&layer.settings), keys(settings));
         let is_past_end = now["epochs"].as_u64().is_some_and(|end| layer.errors.len() as u64 > end);
-        let mut names = now.as_object().into_iter().flat_map(|object| object.keys());
+        let mut names = [&now, &before]
+            .into_iter()
+            .flat_map(|keys| keys.as_object())
+            .flat_map(|object| object.keys());
         if let Some(key) =
             names.find(|&key| before[key] != now[key] && (key != "epochs" || is_past_end))
         {

@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::cd::Schedule;
+use super::{Division, Holding, Options, Team};
 use crate::Result;
 use crate::data::{Images, Source};
 use crate::math::random::Key;
 use crate::model::{Layer, Model};
-use crate::progress::Bar;
+use crate::progress::{self, Bar};
+use crate::ranks::Ranks;
 use crate::tensors::Tensors;
 
 /// A cautious rate at which a checkpoint is written, for as long as none has been timed.
@@ -45,6 +48,8 @@ pub struct Session<'a> {
     images: &'a dyn Source,
     checkpoint: Option<&'a Path>,
     held_out: Option<HeldOut<'a>>,
+    ranks: Ranks,
+    holding: Option<Holding>,
     start: Instant,
     next_save: Instant,
 }
@@ -54,14 +59,15 @@ impl<'a> Session<'a> {
     pub(super) fn new(
         model: &'a mut Model,
         images: &'a dyn Source,
-        checkpoint: Option<&'a Path>,
-        held_out: Option<HeldOut<'a>>,
+        &Options { checkpoint, held_out, ranks, holding, .. }: &Options<'a>,
     ) -> Self {
         Self {
             model,
             images,
             checkpoint,
-            held_out,
+            held_out: held_out.filter(|_| ranks.is_first()),
+            ranks,
+            holding,
             start: Instant::now(),
             next_save: Self::after(0),
         }
@@ -69,6 +75,22 @@ impl<'a> Session<'a> {
 
     pub(crate) fn layer(&mut self) -> &mut Layer {
         self.model.layers.last_mut().expect("the layer in training")
+    }
+
+    pub(crate) fn ranks(&self) -> Ranks {
+        self.ranks
+    }
+
+    /// The ranks, for an RBM whose units they share out.
+    pub(crate) fn team_by_units(&mut self, schedule: &Schedule, visible: usize) -> Team {
+        if self.ranks.is_alone() {
+            return Team::ALONE;
+        }
+        let holding =
+            self.holding.unwrap_or_else(|| Holding::fastest(self.ranks, schedule, visible));
+        let times = if holding == Holding::Once { "once" } else { "twice" };
+        progress::note(format!("the ranks hold the weights of {} {times}", self.name()));
+        Team { ranks: self.ranks, division: Division::Units(holding) }
     }
 
     /// The images that the lowest layer takes.
@@ -147,11 +169,11 @@ impl<'a> Session<'a> {
     /// As [`Self::checkpoint`], but what was stored stays.
     pub(crate) fn checkpoint_in_place(&mut self, store: impl FnOnce(&mut Tensors)) -> Result<()> {
         if let Some(path) = self.checkpoint
-            && Instant::now() >= self.next_save
+            && self.ranks.ask_first(|| Ok::<_, crate::Error>(Instant::now() >= self.next_save))?
         {
             let start = Instant::now();
             store(self.tensors());
-            self.model.save(path)?;
+            self.model.save_together(path, self.ranks)?;
             self.next_save = Self::after(start.elapsed().as_millis() as u64);
         }
         Ok(())

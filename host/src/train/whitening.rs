@@ -46,8 +46,8 @@ impl Components {
 }
 
 /// Gives the examples of one part as rows, the same each time.
-pub trait Rows<Part>: Fn(&Part) -> Array2<f32> + Sync {}
-impl<Part, F: Fn(&Part) -> Array2<f32> + Sync> Rows<Part> for F {}
+pub trait Rows<Part>: Fn(&Part) -> Result<Array2<f32>> + Sync {}
+impl<Part, F: Fn(&Part) -> Result<Array2<f32>> + Sync> Rows<Part> for F {}
 
 impl Whitening {
     pub fn none(values: usize) -> Self {
@@ -55,9 +55,14 @@ impl Whitening {
     }
 
     /// Stores the map that centres each value.
-    pub fn store_centring<P: Sync>(parts: &[P], rows: impl Rows<P>, tensors: &mut Tensors) {
-        tensors.set("input_mean", moments(parts, rows).0);
+    pub fn store_centring<P: Sync>(
+        parts: &[P],
+        rows: impl Rows<P>,
+        tensors: &mut Tensors,
+    ) -> Result<()> {
+        tensors.set("input_mean", moments(parts, rows)?.0);
         tensors.set("input_scale", arr0(1.0));
+        Ok(())
     }
 
     /// Stores the map that centres each value, changes the components, and scales all alike to a
@@ -67,15 +72,16 @@ impl Whitening {
         rows: impl Rows<P>,
         components: Components,
         tensors: &mut Tensors,
-    ) {
-        let (mean, variance) = moments(parts, &rows);
+    ) -> Result<()> {
+        let (mean, variance) = moments(parts, &rows)?;
         tensors.set("input_mean", mean.clone());
         let Components { floor, deleted } = components;
         if !components.are_changed() {
-            return tensors.set("input_scale", arr0(variance.max(LEAST_VARIANCE).sqrt().recip()));
+            tensors.set("input_scale", arr0(variance.max(LEAST_VARIANCE).sqrt().recip()));
+            return Ok(());
         }
 
-        let covariance = covariance(parts, rows, &mean);
+        let covariance = covariance(parts, rows, &mean)?;
         let (variances, directions) = eigen(covariance.view());
         let variances = variances.mapv(|variance| variance.max(0.0));
         let mut divisors = match floor {
@@ -87,6 +93,7 @@ impl Whitening {
         tensors.set("whitening", from_components(&directions, (divisors * kept).sqrt().recip()));
         tensors.set("covariance", covariance);
         tensors.set("spectrum", variances);
+        Ok(())
     }
 
     pub fn load(tensors: &Tensors, values: usize) -> Result<Self> {
@@ -147,29 +154,29 @@ fn from_components(directions: &Array2<f32>, gains: Array1<f32>) -> Array2<f32> 
 }
 
 /// Each value's mean, and the mean of their variances.
-pub fn moments<P: Sync>(parts: &[P], rows: impl Rows<P>) -> (Array1<f32>, f32) {
+pub fn moments<P: Sync>(parts: &[P], rows: impl Rows<P>) -> Result<(Array1<f32>, f32)> {
     let of_part = |part| {
-        let rows = rows(part);
+        let rows = rows(part)?;
         let mean = rows.mean_axis(Axis(0)).expect("at least one example");
         let squares = rows.outer_iter().map(|row| {
             f64::from(simd::sum_pairs(flat(&row), flat(&mean), |a, b| (a - b) * (a - b)))
         });
-        (rows.nrows() as f64, squares.sum::<f64>(), mean.mapv(f64::from))
+        Ok((rows.nrows() as f64, squares.sum::<f64>(), mean.mapv(f64::from)))
     };
-    let parts: Vec<_> = parts.par_iter().map(of_part).collect();
+    let parts = parts.par_iter().map(of_part).collect::<Result<Vec<_>>>()?;
     let count: f64 = parts.iter().map(|part| part.0).sum();
     let mut mean = Array1::zeros(parts[0].2.len());
     parts.iter().for_each(|(rows, _, own)| mean.scaled_add(rows / count, own));
     let squares =
         parts.iter().map(|(rows, squares, own)| squares + rows * (own - &mean).pow2().sum());
-    (mean.mapv(|mean| mean as f32), (squares.sum::<f64>() / count / mean.len() as f64) as f32)
+    Ok((mean.mapv(|mean| mean as f32), (squares.sum::<f64>() / count / mean.len() as f64) as f32))
 }
 
 /// Summed one part at a time. Each band of rows stops at the diagonal, and the rest is mirrored.
-fn covariance<P>(parts: &[P], rows: impl Rows<P>, mean: &Array1<f32>) -> Array2<f32> {
+fn covariance<P>(parts: &[P], rows: impl Rows<P>, mean: &Array1<f32>) -> Result<Array2<f32>> {
     let (mut sums, mut count) = (Array2::<f32>::zeros((mean.len(), mean.len())), 0);
     for part in parts {
-        let columns = transposed(&(rows(part) - mean));
+        let columns = transposed(&(rows(part)? - mean));
         count += columns.ncols();
         let bands = sums.axis_chunks_iter_mut(Axis(0), BAND).into_par_iter().enumerate();
         bands.with_max_len(1).for_each(|(index, mut band)| {
@@ -179,5 +186,5 @@ fn covariance<P>(parts: &[P], rows: impl Rows<P>, mean: &Array1<f32>) -> Array2<
             band.slice_mut(s![.., ..end]).scaled_add(1.0, &product(own, earlier.t()));
         });
     }
-    Array2::from_shape_fn(sums.dim(), |(i, j)| sums[[i.max(j), i.min(j)]] / count as f32)
+    Ok(Array2::from_shape_fn(sums.dim(), |(i, j)| sums[[i.max(j), i.min(j)]] / count as f32))
 }

@@ -12,7 +12,8 @@ use crate::factor::vb::Posterior;
 use crate::factor::{Dictionary, Group, gibbs};
 use crate::math::random::Key;
 use crate::math::{self, simd};
-use crate::tensors::Tensors;
+use crate::ranks::Purpose;
+use crate::tensors::{Share, Tensors};
 use crate::train::Session;
 
 pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Result<()> {
@@ -26,7 +27,8 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
     let is_same = |burn_in| settings.inference == Inference::Vb || burn_in == settings.burn_in();
     let mut run = match burn_in.is_ok_and(is_same) {
         true => Run::resume(
-            Learner::load(settings, session.tensors(), inputs.shape(), count)?,
+            Learner::load(settings, session.tensors(), inputs.shape(), count)?
+                .among(session.ranks()),
             session.tensors(),
         )?,
         false => {
@@ -95,8 +97,19 @@ struct Run {
 impl Run {
     fn new(learner: Learner, inputs: &dyn Source, key: Key) -> Result<Self> {
         let mut groups = Vec::new();
-        for part in key.sample(inputs.len(), learner.dictionary.images).chunks(1024) {
-            groups.extend(learner.infer(&inputs.fetch(part)?, key.at(part[0])).groups);
+        let Learner { dictionary, .. } = &learner;
+        let (chosen, own) =
+            (key.sample(inputs.len(), dictionary.images), dictionary.own_images(dictionary.images));
+        for part in math::split(chosen.len(), 1024) {
+            let [start, end] =
+                [own.start, own.end].map(|image| image.clamp(part.start, part.end) - part.start);
+            if start < end {
+                let rows = learner
+                    .examples(&inputs.fetch(&chosen[part.clone()])?, key.at(chosen[part.start]));
+                groups.extend(
+                    Posterior::infer_all(dictionary, rows.slice(s![start..end, ..])).groups,
+                );
+            }
         }
         Ok(Self {
             switches: learner.switches(&groups),
@@ -127,24 +140,21 @@ impl Run {
         likelihood
     }
 
-    /// One image a row, so that a machine with other vectors can go on.
+    /// One image a row, so that other ranks, or a machine with other vectors, can go on.
     fn store(&self, tensors: &mut Tensors) {
         self.learner.store(tensors);
         self.chain.store(tensors, "chain.");
-        let mut rows = |name: &str, map: fn(&Group) -> &[f32]| {
-            let mut rows =
-                Array2::zeros((self.chain.images, map(&self.groups[0]).len() / simd::lanes()));
+        let own = self.chain.own_images(self.chain.images);
+        let share = Share { first: own.start, total: self.chain.images };
+        for (name, length, map) in per_image(&self.chain) {
+            let mut rows = Array2::zeros((own.len(), length));
             for (mut rows, group) in
                 rows.axis_chunks_iter_mut(Axis(0), simd::lanes()).zip(&self.groups)
             {
                 rows.assign(&deinterleave(map(group), group.count));
             }
-            tensors.set(name, rows);
-        };
-        rows("chain.weights", |group| &group.weights);
-        rows("chain.residuals", |group| &group.residual);
-        rows("chain.switches", |group| math::flat(&group.switches));
-        rows("chain.noise", |group| math::flat(&group.precision));
+            tensors.set_share(name, rows, share, self.chain.ranks);
+        }
         tensors.set("chain.burn_in", arr0(self.learner.settings.burn_in() as f32));
         tensors.set("best_switches", self.switches.clone());
         tensors.set("best_likelihood", arr0(self.likelihood));
@@ -155,14 +165,17 @@ impl Run {
     fn resume(learner: Learner, tensors: &mut Tensors) -> Result<Self> {
         let mut chain = learner.dictionary.clone();
         chain.restore(tensors, "chain.", chain.len())?;
-        let (bank, images, geometry) =
-            (Bank::new(chain.filters.view()), chain.images, &chain.geometry);
-        let weights =
-            tensors.take("chain.weights", (images, geometry.corners.len() * bank.slots))?;
-        let residuals = tensors.take("chain.residuals", (images, geometry.input.values()))?;
-        let switches = tensors.take("chain.switches", (images, bank.slots))?;
-        let noise = tensors.take("chain.noise", (images, 1))?;
-        let groups = math::split(images, simd::lanes()).into_iter().map(|part| {
+        let (bank, own) = (Bank::new(chain.filters.view()), chain.own_images(chain.images));
+        let [weights, residuals, switches, noise] = per_image(&chain).map(|(name, length, _)| {
+            tensors.take_rows(
+                name,
+                (chain.images, length),
+                own.clone(),
+                chain.ranks.sending(Purpose::Files),
+            )
+        });
+        let (weights, residuals, switches, noise) = (weights?, residuals?, switches?, noise?);
+        let groups = math::split(own.len(), simd::lanes()).into_iter().map(|part| {
             let mut group = Group::new(&chain, &bank, residuals.slice(s![part.clone(), ..]));
             group.weights = interleave(weights.slice(s![part.clone(), ..]));
             group
@@ -185,4 +198,16 @@ impl Run {
         tensors.0.retain(|name, _| !name.starts_with("chain."));
         Ok(run)
     }
+}
+
+type Map = fn(&Group) -> &[f32];
+
+/// What a checkpoint has of each image: a tensor's name, the length of its rows, and where a group has them.
+fn per_image(chain: &Dictionary) -> [(&'static str, usize, Map); 4] {
+    [
+        ("chain.weights", chain.geometry.corners.len() * chain.slots(), |group| &group.weights),
+        ("chain.residuals", chain.geometry.input.values(), |group| &group.residual),
+        ("chain.switches", chain.slots(), |group| math::flat(&group.switches)),
+        ("chain.noise", 1, |group| math::flat(&group.precision)),
+    ]
 }

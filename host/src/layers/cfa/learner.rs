@@ -9,10 +9,12 @@ use retinula_kernel::{Shape, Window};
 use super::preparation::Preparation;
 use super::{Cfa, MAX_WEIGHT_BYTES, Start};
 use crate::data::{Images, Source};
+use crate::factor::group::{count_images, sum_over_groups};
 use crate::factor::vb::{Posterior, normalize};
 use crate::factor::{Dictionary, Geometry, Group};
 use crate::math::random::Key;
 use crate::math::{self, flat, flat_mut};
+use crate::ranks::Ranks;
 use crate::tensors::Tensors;
 use crate::train::Session;
 use crate::{Error, Result, progress};
@@ -59,7 +61,10 @@ impl Learner {
             settings: settings.clone(),
             preparation: Preparation::load(settings, session.tensors(), input)?,
             input,
-            dictionary: dictionary.with_noise(filters, key.named("noise")),
+            dictionary: Dictionary {
+                ranks: session.ranks(),
+                ..dictionary.with_noise(filters, key.named("noise"))
+            },
             used: Vec::new(),
             steps: 0,
         };
@@ -100,6 +105,12 @@ impl Learner {
         let preparation = Preparation::load(settings, tensors, input)?;
         let steps = tensors.get("steps", ())?[()] as usize;
         Ok(Self { settings: settings.clone(), preparation, input, dictionary, used, steps })
+    }
+
+    /// The same, to learn on among these ranks.
+    pub(super) fn among(mut self, ranks: Ranks) -> Self {
+        self.dictionary.ranks = ranks;
+        self
     }
 
     pub(super) fn store(&self, tensors: &mut Tensors) {
@@ -151,8 +162,10 @@ impl Learner {
         let images = groups.iter().flat_map(|group| {
             (0..group.count).map(move |lane| group.switches.slice(s![..filters, lane]))
         });
-        let images: Vec<_> = images.take(SHOWN_IMAGES).collect();
-        ndarray::stack(Axis(0), &images).expect("at least one image")
+        let own = Vec::from_iter(images.take(SHOWN_IMAGES).flatten().copied());
+        let mut all = self.dictionary.ranks.gather(&own);
+        all.truncate(SHOWN_IMAGES * filters);
+        Array2::from_shape_vec((all.len() / filters, filters), all).expect("whole rows")
     }
 
     /// A step's mini-batch. The steps go through all images, in an order that is spread evenly and
@@ -168,7 +181,7 @@ impl Learner {
     }
 
     /// What training explains of these inputs: a random part of each, prepared.
-    fn examples(&self, images: &Images, key: Key) -> Array2<f32> {
+    pub(super) fn examples(&self, images: &Images, key: Key) -> Array2<f32> {
         let (whole, shape, mut stream) =
             (images.shape, self.dictionary.geometry.input, key.named("crop").stream());
         let mut bytes = Array2::zeros((images.len(), shape.values()));
@@ -212,7 +225,8 @@ impl Learner {
     /// The used filters, at unit length, on inputs of this shape.
     pub fn used_dictionary(&self, input: Shape) -> Dictionary {
         let geometry = Arc::new(Geometry::new(input, self.dictionary.geometry.window));
-        let mut dictionary = Dictionary { geometry, ..self.dictionary.select(&self.used) };
+        let mut dictionary =
+            Dictionary { geometry, ranks: Ranks::ALONE, ..self.dictionary.select(&self.used) };
         for mut filter in dictionary.filters.rows_mut() {
             normalize(flat_mut(&mut filter));
         }
@@ -221,8 +235,9 @@ impl Learner {
 
     /// The mean squared residual of examples.
     pub(super) fn mean_squared_error(&self, groups: &[Group]) -> f32 {
-        let images: usize = groups.iter().map(|group| group.count).sum();
-        (squared_error(groups) / (images * self.dictionary.geometry.input.values()) as f64) as f32
+        let Dictionary { ranks, geometry, .. } = &self.dictionary;
+        let values = count_images(groups, *ranks) * geometry.input.values();
+        (squared_error(groups, *ranks) / values as f64) as f32
     }
 
     /// Whole inputs as the model sees them, and their variational posterior under the used filters.
@@ -240,15 +255,15 @@ impl Learner {
         let (mut residuals, mut total) = (0.0, f64::MIN_POSITIVE);
         for part in math::split(images.len(), 32) {
             let (rows, groups) = self.explain(&images.select(&Vec::from_iter(part)))?;
-            residuals += squared_error(&groups);
+            residuals += squared_error(&groups, Ranks::ALONE);
             total += f64::from(rows.pow2().sum());
         }
         Ok((residuals / total).sqrt() as f32)
     }
 }
 
-fn squared_error(groups: &[Group]) -> f64 {
-    groups.iter().map(|group| f64::from(group.squared_errors().sum())).sum()
+fn squared_error(groups: &[Group], ranks: Ranks) -> f64 {
+    sum_over_groups(groups, ranks, |group| group.squared_errors().sum().into())
 }
 
 fn empty(settings: &Cfa, input: Shape, images: usize) -> Dictionary {

@@ -16,7 +16,8 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
     let steps = settings.epochs() * epoch_steps;
     let mut learner = match session.is_new() {
         true => Learner::start(settings, inputs, session)?,
-        false => Learner::load(settings, session.tensors(), inputs.shape(), inputs.len())?,
+        false => Learner::load(settings, session.tensors(), inputs.shape(), inputs.len())?
+            .among(session.ranks()),
     };
     if learner.steps >= steps && session.tensors().has("switches") {
         return Ok(());
@@ -72,11 +73,12 @@ struct Below(Learner);
 impl Below {
     fn all(session: &mut Session) -> Result<Vec<Self>> {
         let (mut input, images) = (session.images().shape(), session.images().len());
+        let ranks = session.ranks();
         let load = |layer: &mut Layer| {
             let Settings::Cfa(settings) = &layer.settings else {
                 return Err(Error::Recipe("`joint` needs `cfa` layers below it".into()));
             };
-            let learner = Learner::load(settings, &layer.tensors, input, images)?;
+            let learner = Learner::load(settings, &layer.tensors, input, images)?.among(ranks);
             input = train::network(std::slice::from_ref(layer), input)?.output();
             Ok(Self(learner))
         };

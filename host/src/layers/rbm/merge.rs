@@ -14,8 +14,8 @@ use crate::math::{flat, flat_mut, linalg};
 use crate::network::Windows;
 use crate::recipe::Size;
 use crate::tensors::Tensors;
-use crate::train::Session;
 use crate::train::cd::{self, Examples, Learner, Schedule};
+use crate::train::{Session, Team};
 use crate::{Error, Result};
 
 /// The examples on which the hidden units' mean activity is found.
@@ -132,7 +132,8 @@ pub fn train(
     settings: &Rbm,
     input: Shape,
     mean: &Array1<f32>,
-    examples: &mut impl Examples,
+    examples: &impl Examples,
+    team: Team,
     session: &mut Session,
 ) -> Result<Tensors> {
     let (windows, whole, key) =
@@ -160,10 +161,11 @@ pub fn train(
     let learners = Vec::from_iter(learners);
     for (index, Learner { prefix, schedule, centre, .. }) in learners.iter().enumerate() {
         if !session.tensors().has(&format!("{prefix}weights")) {
-            session.tensors().append(prefix, schedule.random_start(centre, key.at(index)));
+            session.tensors().append(prefix, schedule.random_start(centre, team, key.at(index)));
         }
     }
-    cd::train(&learners, examples, session)?;
+    cd::train(&learners, examples, team, session)?;
+    session.tensors().join(team.ranks)?;
 
     let mut weights = Array2::zeros((whole.hidden, input.values()));
     let mut hidden_bias = Array1::zeros(whole.hidden);
@@ -180,13 +182,17 @@ pub fn train(
             session.tensors().append(&learner.prefix, own);
         }
     }
-    examples.start_epoch(key.named("examples"));
     let mut activity = Array1::zeros(whole.hidden);
-    let count = examples.dim().0.min(ACTIVITY_EXAMPLES);
-    for part in crate::math::split(count, 256) {
-        let inputs = linalg::par_product((examples.rows(part) / whole.sigma).view(), weights.t());
-        activity += &((inputs + &hidden_bias).mapv_into(logistic).sum_axis(Axis(0)) / count as f32);
-    }
+    examples.with_first(key.named("examples"), |stretch| {
+        let count = stretch.examples.end.min(ACTIVITY_EXAMPLES);
+        for part in stretch.first_parts(count) {
+            let inputs =
+                linalg::par_product((stretch.rows(part) / whole.sigma).view(), weights.t());
+            activity +=
+                &((inputs + &hidden_bias).mapv_into(logistic).sum_axis(Axis(0)) / count as f32);
+        }
+        Ok(())
+    })?;
     let mut merged = Tensors::default();
     merged.set("visible_bias", whole.resting_bias(mean) - activity.dot(&weights));
     merged.set("weights", weights);

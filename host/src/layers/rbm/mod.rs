@@ -4,12 +4,12 @@ mod merge;
 
 use std::ops::Range;
 
-use ndarray::Array2;
 use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, MAX_WEIGHTS, Settings, pixels, require};
-use crate::boltzmann::Machine;
+use crate::boltzmann::{self, Machine};
+use crate::data::pools::{Pool, Pools};
 use crate::data::{Augmentation, Images, Source};
 use crate::math::random::Key;
 use crate::math::{self, draws};
@@ -17,7 +17,7 @@ use crate::model::Layer;
 use crate::network::{Curve, Dense, Stage, Windows};
 use crate::recipe::Size;
 use crate::tensors::Tensors;
-use crate::train::cd::{self, Learner, Schedule, Visible};
+use crate::train::cd::{self, Learner, Schedule, Stretch, Visible};
 use crate::train::whitening::{Components, Whitening};
 use crate::train::{self, Session};
 use crate::{Error, Result};
@@ -53,6 +53,8 @@ pub struct Rbm {
     pub epochs: Option<u32>,
     pub steps: u32,
     pub persistent: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sample_hidden: bool,
     pub centering: Option<bool>,
     pub learning_rate: Option<f32>,
     pub half_life: Option<f32>,
@@ -94,6 +96,7 @@ impl Default for Rbm {
             epochs: None,
             steps: 1,
             persistent: false,
+            sample_hidden: false,
             centering: None,
             learning_rate: None,
             half_life: None,
@@ -124,6 +127,7 @@ impl Rbm {
             epochs: self.epochs.unwrap_or_default(),
             steps: self.steps,
             persistent: self.persistent,
+            samples_hidden: self.sample_hidden,
             centering: self.centering.unwrap_or(self.persistent),
             learning_rate: self.learning_rate.unwrap_or_default(),
             half_life: self.half_life,
@@ -242,32 +246,35 @@ impl Kind for Rbm {
     }
 
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()> {
-        let inputs: &Images = &*inputs.all()?;
+        let (shape, schedule) = (inputs.shape(), self.schedule());
         if session.is_new() {
             let components = (self.visible == Visible::Gaussian).then(|| self.components());
-            pixels::store_whitening(inputs, components, self.augmentation(), session);
+            pixels::store_whitening(inputs, components, self.augmentation(), session)?;
         }
-        let whitening = Whitening::load(session.tensors(), inputs.shape.values())?;
+        let whitening = Whitening::load(session.tensors(), shape.values())?;
         let (mean, key) = (whitening.mean.clone(), session.key().named("start"));
-        let mut examples = Shuffled { settings: self, inputs, whitening, order: Vec::new(), key };
+        let examples =
+            Shuffled { settings: self, pools: Pools::new(inputs, schedule.batch), whitening };
+        let team = session.team_by_units(&schedule, shape.values());
         // A run that ends before `merge_after` keeps its small RBMs, so that it can be resumed.
         if !session.tensors().has("weights") || merge::is_pending(session.tensors()) {
             let start = match self.start {
-                Start::Random => self.schedule().random_start(&mean, key),
-                Start::Windows => merge::train(self, inputs.shape, &mean, &mut examples, session)?,
+                Start::Random => schedule.random_start(&mean, team, key),
+                Start::Windows => merge::train(self, shape, &mean, &examples, team, session)?,
                 Start::Transposed => Self::transposed_start(&mean, session)?,
             };
             session.tensors().append("", start);
         }
-        let windows = self.kept_windows(inputs.shape);
-        let learner = Learner { windows: windows.as_ref(), ..Learner::sole(self.schedule(), mean) };
-        cd::train(&[learner], &mut examples, session)?;
+        let windows = self.kept_windows(shape);
+        let learner =
+            Learner { windows: windows.as_ref(), ..Learner::sole(schedule.clone(), mean) };
+        cd::train(&[learner], &examples, team, session)?;
 
-        drop(examples);
-        let machine = Machine::of(session.layer(), inputs.shape)?;
-        let rows = inputs.floats(&math::spread(inputs.len(), EXAMPLE_STATES));
-        let states = machine.draw_hidden(&machine.values(rows), key.named("example states"));
-        session.tensors().set("example_states", states);
+        let images = inputs.fetch(&math::spread(inputs.len(), EXAMPLE_STATES))?;
+        let rows = examples.whitening.apply(images.bytes.mapv(Images::float));
+        let hidden =
+            boltzmann::hidden_probabilities(&schedule, session.tensors(), rows, team.ranks)?;
+        session.tensors().set("example_states", draws::states(hidden, key.named("example states")));
         Ok(())
     }
 
@@ -295,28 +302,35 @@ fn needs(keys: &[(&str, bool)], is_met: bool, need: &str) -> Result<()> {
 /// The images, in a new order each epoch.
 struct Shuffled<'a> {
     settings: &'a Rbm,
-    inputs: &'a Images,
+    pools: Pools<'a>,
     whitening: Whitening,
-    order: Vec<usize>,
-    key: Key,
 }
 
 impl cd::Examples for Shuffled<'_> {
     fn dim(&self) -> (usize, usize) {
-        self.inputs.bytes.dim()
+        (self.pools.source.len(), self.pools.source.shape().values())
     }
 
-    fn start_epoch(&mut self, key: Key) {
-        (self.order, self.key) = (key.shuffled(self.inputs.len()), key);
-    }
-
-    fn rows(&self, range: Range<usize>) -> Array2<f32> {
-        let (key, chosen) = (self.key.at(range.start), &self.order[range]);
-        let rows = self.settings.augmentation().floats(self.inputs, chosen, key);
-        self.whitening.apply(if self.settings.binarize {
-            draws::states(rows, key.at(0))
-        } else {
-            rows
+    fn each_stretch(
+        &self,
+        key: Key,
+        most: usize,
+        visit: &mut dyn FnMut(Stretch) -> Result<()>,
+    ) -> Result<()> {
+        let (count, mut start) = (self.dim().0.min(most.saturating_mul(self.pools.size)), 0);
+        self.pools.each(count, key, |Pool { images, rows }| {
+            let (order, examples) = (key.shuffled(rows.len()), start..start + rows.len());
+            let part = |batch: Range<usize>, places: Range<usize>| {
+                let key = key.at(batch.start);
+                let chosen = Vec::from_iter(batch.map(|example| rows[order[example - start]]));
+                let rows = self.settings.augmentation().floats(images, &chosen, key);
+                let rows =
+                    if self.settings.binarize { draws::states(rows, key.at(0)) } else { rows };
+                self.whitening.apply(rows).slice_move(ndarray::s![places, ..])
+            };
+            visit(Stretch { examples, part: &part })?;
+            start += rows.len();
+            Ok(())
         })
     }
 }

@@ -46,6 +46,16 @@ impl Rounding {
         }
         Self::right(largest, seed)
     }
+
+    /// For the rows from this one on, so that they go as they would in the whole matrix.
+    pub fn starting_at(self, row: usize) -> Self {
+        Self { seed: self.seed.wrapping_add(DITHER_STEPS[0].wrapping_mul(row as u32)), ..self }
+    }
+
+    /// The largest integer. It depends on the CPU.
+    pub fn levels(self) -> u32 {
+        self.levels as u32
+    }
 }
 
 impl Right<Bytes> {

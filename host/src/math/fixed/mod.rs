@@ -70,6 +70,21 @@ impl<P> Right<P> {
         bytemuck::cast_slice(&self.words)
     }
 
+    /// Adds itself to a message.
+    pub fn write_to(&self, message: &mut Vec<u32>) {
+        message.extend([self.words.len() as u32, self.width as u32, self.unit.to_bits()]);
+        message.extend_from_slice(&self.words);
+    }
+
+    /// Becomes what [`Self::write_to`] has put at the start of a message, and takes that off.
+    pub fn read_from(&mut self, message: &mut &[u32]) {
+        let (&[length, width, unit], rest) = message.split_first_chunk().expect("a factor");
+        let (words, rest) = rest.split_at(length as usize);
+        (self.width, self.unit, *message) = (width as usize, f32::from_bits(unit), rest);
+        self.words.clear();
+        self.words.extend_from_slice(words);
+    }
+
     fn cells(&self) -> &[Cell] {
         self.words.as_chunks().0
     }
@@ -77,7 +92,24 @@ impl<P> Right<P> {
 
 /// `result += a · b`. Meanwhile it fetches `ahead`, which later work will need, into the cache.
 pub fn add_product<P: Packing>(result: &mut [f32], a: &Left<P>, b: &Right<P>, ahead: &[u8]) {
-    dispatch(Product { result, a, b, ahead });
+    let unit = unit(a, b);
+    join_product(result, a, b, ahead, move |result, total| *result += unit * total as f32);
+}
+
+/// The float that 1 stands for in a product's integers.
+pub fn unit<P>(a: &Left<P>, b: &Right<P>) -> f32 {
+    a.unit * b.unit
+}
+
+/// As [`add_product`], but `join` takes each of the product's integers to its place in `result`.
+pub fn join_product<P: Packing, T>(
+    result: &mut [T],
+    a: &Left<P>,
+    b: &Right<P>,
+    ahead: &[u8],
+    join: impl Fn(&mut T, i32) + Copy,
+) {
+    dispatch(Product { result, a, b, ahead, join });
 }
 
 /// Something that is compiled for each CPU's [`Lanes`].
@@ -156,14 +188,15 @@ impl Lanes for Portable {
     }
 }
 
-struct Product<'a, P> {
-    result: &'a mut [f32],
+struct Product<'a, P, T, J> {
+    result: &'a mut [T],
+    join: J,
     a: &'a Left<P>,
     b: &'a Right<P>,
     ahead: &'a [u8],
 }
 
-impl<P: Packing> Work for Product<'_, P> {
+impl<P: Packing, T, J: Fn(&mut T, i32) + Copy> Work for Product<'_, P, T, J> {
     #[inline(always)]
     fn run<L: Lanes>(mut self, lanes: L) {
         let across = self.b.width / COLUMNS;
@@ -182,11 +215,11 @@ impl<P: Packing> Work for Product<'_, P> {
     }
 }
 
-impl<P: Packing> Product<'_, P> {
+impl<P: Packing, T, J: Fn(&mut T, i32) + Copy> Product<'_, P, T, J> {
     /// All rows of the result, for `N` groups of columns. Each tile fetches this many bytes ahead.
     #[inline(always)]
     fn strip<L: Lanes, const N: usize>(&mut self, lanes: L, first: usize, fetched: usize) {
-        let (a, b, unit) = (self.a, self.b, self.a.unit * self.b.unit);
+        let (a, b, join) = (self.a, self.b, self.join);
         let steps = b.words.chunks_exact(b.width);
         let tiles = a.cells.chunks_exact(steps.len()).zip(&a.starts);
         for ((cells, starts), result) in tiles.zip(self.result.chunks_exact_mut(ROWS * b.width)) {
@@ -210,7 +243,7 @@ impl<P: Packing> Product<'_, P> {
                 let result = &mut result[row * b.width + first * COLUMNS..][..N * COLUMNS];
                 for (result, sums) in result.as_chunks_mut::<COLUMNS>().0.iter_mut().zip(sums) {
                     for (result, total) in result.iter_mut().zip(lanes.totals(sums)) {
-                        *result += unit * total as f32;
+                        join(result, total);
                     }
                 }
             }

@@ -9,11 +9,15 @@ use crate::math::random::Key;
 const SHAPES: [[usize; 3]; 5] =
     [[4, 4, 16], [32, 96, 48], [16, 132, 64], [44, 8, 112], [8, 500, 80]];
 
+type Join<'a> = &'a dyn Fn(&mut f32, i32);
+
 /// The product plus 1, after checking that every variant that this CPU can run gives the same.
 fn product<P: Packing>(a: &Left<P>, b: &Right<P>) -> Array2<f32> {
-    let with = |run: &dyn Fn(Product<P>)| {
+    let unit = unit(a, b);
+    let join = &|result: &mut f32, total| *result += unit * total as f32;
+    let with = |run: &dyn Fn(Product<P, f32, Join>)| {
         let mut result = Array2::ones((ROWS * a.starts.len(), b.width));
-        run(Product { result: result.as_slice_mut().unwrap(), a, b, ahead: b.memory() });
+        run(Product { result: result.as_slice_mut().unwrap(), a, b, ahead: b.memory(), join });
         result
     };
     let plain = with(&|product| product.run(Portable));

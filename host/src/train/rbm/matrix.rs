@@ -38,37 +38,48 @@ impl Held for bf16 {
     }
 }
 
+/// A panel's hidden units, and the visible ones to which this rank holds their weights.
+pub type Extent = (Range<usize>, Range<usize>);
+
 /// Each panel has one row a visible unit, and is padded both ways. All are in one allocation, whose
 /// pages the threads touch first and the system gets back at once.
 pub struct Matrix<T> {
     values: Vec<T>,
-    panels: Vec<Range<usize>>,
-    visible: usize,
+    panels: Vec<Extent>,
 }
 
 impl<T: Held> Matrix<T> {
-    /// From one row a hidden unit, or zeros.
-    pub fn new(panels: Vec<Range<usize>>, visible: usize, rows: Option<Array2<f32>>) -> Self {
-        let hidden = panels[panels.len() - 1].end;
-        let length = hidden.next_multiple_of(COLUMNS) * visible.next_multiple_of(COLUMNS);
-        let values = bytemuck::zeroed_vec(length + 64 / size_of::<T>());
-        let mut matrix = Self { values, panels: panels.clone(), visible };
-        if let Some(rows) = rows {
-            matrix.panels_mut().into_par_iter().zip(panels).for_each(|(panel, units)| {
-                let width = units.len().next_multiple_of(COLUMNS);
-                let rows = &flat(&rows)[units.start * visible..units.end * visible];
-                transpose_with(rows, visible, &mut panel[..visible * width], width, T::from_float);
-            });
-        }
-        matrix
+    pub fn zeros(panels: Vec<Extent>) -> Self {
+        let values =
+            bytemuck::zeroed_vec(panels.iter().map(length).sum::<usize>() + 64 / size_of::<T>());
+        Self { values, panels }
     }
 
-    /// One row a hidden unit.
-    pub fn into_rows(mut self) -> Array2<f32> {
-        let (panels, visible) = (self.panels.clone(), self.visible);
-        let mut rows = Array2::zeros((panels[panels.len() - 1].end, visible));
-        let parts = split(flat_mut(&mut rows), panels.iter().map(|units| units.len() * visible));
-        parts.into_par_iter().zip(self.panels_mut()).for_each(|(rows, panel)| {
+    /// Fills some panels from one row a hidden unit, starting with the unit `first`.
+    pub fn fill(
+        &mut self,
+        is_wanted: impl Fn(usize) -> bool + Sync,
+        first: usize,
+        rows: &Array2<f32>,
+    ) {
+        let (extents, visible) = (self.panels.clone(), rows.ncols());
+        let panels = self.panels_mut().into_par_iter().zip(extents).enumerate();
+        panels.filter(|&(index, _)| is_wanted(index) && visible > 0).for_each(
+            |(_, (panel, (units, _)))| {
+                let width = units.len().next_multiple_of(COLUMNS);
+                let rows = &flat(rows)[(units.start - first) * visible..][..units.len() * visible];
+                transpose_with(rows, visible, &mut panel[..visible * width], width, T::from_float);
+            },
+        );
+    }
+
+    /// One row a hidden unit of these panels, which have all of so many visible units.
+    pub fn into_rows(mut self, panels: Range<usize>, visible: usize) -> Array2<f32> {
+        let counts =
+            Vec::from_iter(self.panels[panels.clone()].iter().map(|(units, _)| units.len()));
+        let mut rows = Array2::zeros((counts.iter().sum(), visible));
+        let parts = split(flat_mut(&mut rows), counts.iter().map(|count| count * visible));
+        parts.into_par_iter().zip(&self.panels_mut()[panels]).for_each(|(rows, panel)| {
             let width = panel.len() / visible.next_multiple_of(COLUMNS);
             transpose_with(&panel[..visible * width], width, rows, visible, T::float);
         });
@@ -77,11 +88,13 @@ impl<T: Held> Matrix<T> {
 
     /// Each starts on a cache line.
     pub fn panels_mut(&mut self) -> Vec<&mut [T]> {
-        let rows = self.visible.next_multiple_of(COLUMNS);
-        let lengths = self.panels.iter().map(|units| rows * units.len().next_multiple_of(COLUMNS));
         let start = self.values.as_ptr().align_offset(64);
-        split(&mut self.values[start..], lengths)
+        split(&mut self.values[start..], self.panels.iter().map(length))
     }
+}
+
+fn length((hidden, visible): &Extent) -> usize {
+    hidden.len().next_multiple_of(COLUMNS) * visible.len().next_multiple_of(COLUMNS)
 }
 
 fn split<T>(mut values: &mut [T], lengths: impl Iterator<Item = usize>) -> Vec<&mut [T]> {

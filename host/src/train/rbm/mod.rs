@@ -1,4 +1,4 @@
-//! One step of contrastive divergence (Krizhevsky 2009, section 1.4), on all threads.
+//! One step of contrastive divergence (Krizhevsky 2009, section 1.4), on all threads and ranks.
 //!
 //! Gaussian units work on `v / σ`, for which equation 1.8 has unit variance. Binary units reach the
 //! hidden ones less their mean, without which a bright, steady background makes the steps overshoot.
@@ -7,41 +7,47 @@
 //! The weights between a panel and a band are a block that stays in cache from its gradient to its
 //! rounding. Weights are floats, and the products run on bytes. Those are rounded at random in each
 //! step, which adds a little to the noise of sampling and no bias. Padding units never turn on.
+//!
+//! A step is a list of stages, with the exchanges that each [`Division`] needs between them. Every sum
+//! that crosses ranks is exact, and every draw is keyed by its place, so all divisions give the same bits.
 
 mod band;
+mod choice;
 mod matrix;
 mod panel;
+mod state;
+mod team;
+mod values;
 
 use std::ops::Range;
 
 use half::bf16;
-use ndarray::{Array1, Array2, s};
-use rand::RngExt;
+use ndarray::Array2;
 use rayon::prelude::*;
 
 use self::band::Band;
 use self::matrix::Matrix;
 use self::panel::Panel;
+use self::team::Stage::{Each, Exchange};
+pub use self::team::{Division, Holding, Team};
+use self::values::Values;
 use super::cd::{Schedule, Visible};
-use crate::Result;
-use crate::math::fixed::COLUMNS;
+use crate::math::fixed::{COLUMNS, Rounding};
 use crate::math::random::Key;
-use crate::math::{flat, simd};
-use crate::network::Windows;
-use crate::tensors::Tensors;
+use crate::math::simd;
+use crate::ranks::Purpose;
 
 /// The most units in a panel or a band.
 const MOST_UNITS: usize = 128;
 /// Up to this many units, the parts are half as large, so that more threads have work.
 const FEW_UNITS: usize = 512;
-/// A bias that keeps a padding unit off.
-const OFF: f32 = -1e5;
 
 type Floats = simd::Buffer<f32>;
 
-/// An RBM in training.
+/// An RBM in training. Each rank has all panels and bands, but keeps only its own up to date.
 pub struct Rbm<'a> {
     schedule: &'a Schedule,
+    team: Team,
     weights: Matrix<f32>,
     /// What momentum will add to the weights' next step.
     velocity: Matrix<bf16>,
@@ -50,97 +56,6 @@ pub struct Rbm<'a> {
 }
 
 impl<'a> Rbm<'a> {
-    /// Takes its state out of `tensors`. `centre` is what has been taken off the data. Weights
-    /// outside any `windows` stay zero. [`Self::round`] must come next.
-    pub fn take(
-        schedule: &'a Schedule,
-        centre: &[f32],
-        windows: Option<&Windows>,
-        tensors: &mut Tensors,
-    ) -> Result<Self> {
-        let (hidden, visible) = (schedule.hidden, centre.len());
-        let mut vector = |name, length, default| {
-            tensors
-                .take_if_any(name, length)
-                .map(|all| all.unwrap_or(Array1::from_elem(length, default)))
-        };
-        let sigma = vector("sigma", visible, schedule.sigma)?;
-        let visible_bias =
-            [vector("visible_bias", visible, 0.0)?, vector("velocity.visible_bias", visible, 0.0)?];
-        let hidden_bias =
-            [vector("hidden_bias", hidden, 0.0)?, vector("velocity.hidden_bias", hidden, 0.0)?];
-        let hidden_centre = vector("hidden_centre", hidden, 0.0)?;
-        let chains = tensors.take_if_any("chains", (tensors.rows("chains"), hidden))?;
-        let chains = chains.unwrap_or(Array2::zeros((0, hidden)));
-
-        let is_binary = schedule.visible == Visible::Binary;
-        let bands = parts(visible).into_iter().map(|units| Band {
-            bias: Bias::new(&visible_bias, &units, if is_binary { OFF } else { 0.0 }),
-            centre: padded(if is_binary { &centre[units.clone()] } else { &[] }, &units, 0.0),
-            sigma: padded(&flat(&sigma)[units.clone()], &units, 1.0),
-            ..Band::new(units)
-        });
-        let bands = Vec::from_iter(bands);
-        let panels = parts(hidden).into_iter().map(|units| {
-            let chains = chains.rows().into_iter();
-            let chains =
-                chains.flat_map(|row| padded(&flat(&row)[units.clone()], &units, 0.0).to_vec());
-            Panel {
-                bias: Bias::new(&hidden_bias, &units, OFF),
-                centre: padded(&flat(&hidden_centre)[units.clone()], &units, 0.0),
-                chains: Floats::from_iter(0, chains),
-                ..Panel::new(units, &bands, windows)
-            }
-        });
-        let panels = Vec::from_iter(panels);
-
-        // One at a time, so that at most one matrix is held twice.
-        let velocity = tensors.take_if_any("velocity.weights", (hidden, visible))?;
-        let velocity = Matrix::new(parts(hidden), visible, velocity);
-        let weights = tensors.take("weights", (hidden, visible))?;
-        let weights = Matrix::new(parts(hidden), visible, Some(weights));
-        Ok(Self { schedule, weights, velocity, panels, bands })
-    }
-
-    /// Puts back what [`Self::take`] took.
-    pub fn store(self, tensors: &mut Tensors) {
-        let Self { schedule, weights, velocity, panels, bands } = self;
-        let of_bands = |pick: fn(&Band) -> &[f32]| {
-            Array1::from_iter(
-                bands.iter().flat_map(|band| &pick(band)[..band.units.len()]).copied(),
-            )
-        };
-        let of_panels = |pick: fn(&Panel) -> &[f32]| {
-            Array1::from_iter(
-                panels.iter().flat_map(|panel| &pick(panel)[..panel.units.len()]).copied(),
-            )
-        };
-        tensors.set("visible_bias", of_bands(|band| &band.bias.now));
-        tensors.set("velocity.visible_bias", of_bands(|band| &band.bias.velocity));
-        tensors.set("hidden_bias", of_panels(|panel| &panel.bias.now));
-        tensors.set("velocity.hidden_bias", of_panels(|panel| &panel.bias.velocity));
-        if schedule.learns_sigma {
-            tensors.set("sigma", of_bands(|band| &band.sigma));
-        }
-        if schedule.centering {
-            tensors.set("hidden_centre", of_panels(|panel| &panel.centre));
-        }
-        if schedule.persistent {
-            let mut chains =
-                Array2::zeros((panels[0].chains.len() / panels[0].width(), schedule.hidden));
-            for panel in &panels {
-                let mut columns = chains.slice_mut(s![.., panel.units.clone()]);
-                columns.indexed_iter_mut().for_each(|((row, unit), state)| {
-                    *state = panel.chains[row * panel.width() + unit]
-                });
-            }
-            tensors.set("chains", chains);
-        }
-        drop(panels);
-        tensors.set("weights", weights.into_rows());
-        tensors.set("velocity.weights", velocity.into_rows());
-    }
-
     /// Rounds the weights afresh, so that what follows depends on nothing that is not stored.
     pub fn round(&mut self, key: Key) {
         let panels = self.panels.par_iter_mut().zip(self.weights.panels_mut());
@@ -153,71 +68,236 @@ impl<'a> Rbm<'a> {
     pub fn is_finite(&self) -> bool {
         let biases = self.panels.iter().map(|panel| &panel.bias);
         let mut biases = biases.chain(self.bands.iter().map(|band| &band.bias));
-        biases.all(|bias| simd::largest(&bias.now) < 1e6)
-            && self.panels.iter().all(|panel| panel.weights_are_under(1e6))
+        self.team.ranks.all(
+            biases.all(|bias| simd::largest(&bias.now) < 1e6)
+                && self.panels.iter().all(|panel| panel.weights_are_under(1e6)),
+        )
     }
 
-    /// The share of hidden units that are fully on for all of these examples, or fully off.
+    /// Whether the error has stopped being a number.
+    pub fn is_erratic(&self) -> bool {
+        !self.team.ranks.all(self.bands.iter().all(|band| band.error.is_finite()))
+    }
+
+    /// The examples' squared reconstruction error since the last call.
+    pub fn take_error(&mut self) -> f64 {
+        let own = self.team.own(self.bands.len());
+        let errors = self.bands[own].iter_mut().map(|band| std::mem::take(&mut band.error));
+        self.team.owners().gather(&Vec::from_iter(errors)).iter().sum()
+    }
+
+    /// The share of hidden units that are fully on for all of these examples, or fully off. Each rank
+    /// gives all the examples.
     pub fn stuck_share(&mut self, rows: &Array2<f32>, key: Key) -> f32 {
-        self.go_up(rows, key, |_, _| ());
-        self.panels.iter().map(Panel::stuck_units).sum::<usize>() as f32
+        let team = Team { ranks: self.team.owners(), ..self.team };
+        self.look(rows, Step { team, ..Step::alone(self.schedule, rows.nrows()) }, key);
+        let stuck = self.panels[team.own(self.panels.len())].iter().map(Panel::stuck_units);
+        team.ranks.gather(&[stuck.sum::<usize>()]).iter().sum::<usize>() as f32
             / self.schedule.hidden as f32
     }
 
-    /// Moves the hidden units' centres to their mean activity since the last call, or on `rows` if
-    /// given. The visible biases make up for that, so the distribution stays the same.
-    pub fn recentre(&mut self, rows: Option<(&Array2<f32>, Key)>) {
-        if let Some((rows, key)) = rows {
-            self.go_up(rows, key, |_, _| ());
+    /// Counts the hidden units' activity on this rank's rows of a batch, without learning from them.
+    pub fn watch(&mut self, rows: &Array2<f32>, batch: usize, key: Key) {
+        self.look(rows, self.step_on(batch, 0.0), key);
+    }
+
+    /// Moves the hidden units' centres to their mean activity since the last call. The visible biases make
+    /// up for that, so the distribution stays the same.
+    pub fn recentre(&mut self) {
+        let Self { team, weights, panels, bands, .. } = self;
+        if team.splits_examples() {
+            team.combine(panels.iter_mut().map(|panel| &mut panel.activity.0[..]), |a, b| a + b);
         }
-        let panels = self.panels.par_iter_mut().zip(self.weights.panels_mut());
-        let shifts: Vec<Vec<f32>> =
-            panels.map(|(panel, weights)| panel.recentre(weights)).collect();
-        for shift in shifts {
-            for band in &mut self.bands {
-                simd::update(&mut band.bias.now, &shift[band.units.clone()], |bias, shift| {
+        let (own, weights) = (team.own(panels.len()), weights.panels_mut());
+        let own = panels[own.clone()].par_iter_mut().zip(&weights[own]);
+        let own: Vec<f32> =
+            own.flat_map_iter(|(panel, weights)| panel.recentred(weights)).collect();
+        let (all, visible) = (team.owners().gather(&own), bands.iter().map(Band::width).sum());
+        let mut rest = &all[..];
+        for panel in panels {
+            let mut next = |count: usize| rest.split_off(..count).expect("the moves of each panel");
+            let (centre, shifts) = (next(panel.width()), next(visible));
+            panel.centre.copy_from_slice(centre);
+            for band in &mut *bands {
+                simd::update(&mut band.bias.now, &shifts[band.units.clone()], |bias, shift| {
                     *bias += shift
                 });
             }
         }
     }
 
-    /// Learns from examples, given as rows in the data's units, at this rate. Gives their squared
-    /// reconstruction error.
-    pub fn step(&mut self, rows: &Array2<f32>, learning_rate: f32, key: Key) -> f64 {
-        let schedule = self.schedule;
-        self.go_up(rows, key.at(0), |panel, key| panel.draw(schedule, key));
-        let Self { weights, velocity, panels, bands, .. } = self;
-        let step = Step { schedule, examples: rows.nrows(), learning_rate };
-        let mut error = 0.0;
-        for round in 1..=schedule.steps as usize {
-            let (up, down) = (key.at(2 * round - 1), key.at(2 * round));
-            if round > 1 {
-                let panels = panels.par_iter_mut().enumerate();
-                panels.for_each(|(index, panel)| panel.go_on(step, bands, up.at(index)));
+    /// Learns from a batch of so many examples, at this rate. `rows` are this rank's, in the data's units.
+    pub fn step(&mut self, rows: &Array2<f32>, batch: usize, learning_rate: f32, key: Key) {
+        let (step, last) = (self.step_on(batch, learning_rate), self.schedule.steps as usize);
+        self.take_data(rows, step, key.at(0).at(0));
+        for round in 1..=last {
+            let up = if round == 1 { key.at(0).at(1) } else { key.at(2 * round - 1) };
+            self.go_up(step, round == 1, up);
+            let pass = Pass {
+                states: |panel| &panel.states,
+                compares: round == 1,
+                is_last: round == last,
+            };
+            if round == 1 && self.schedule.persistent {
+                self.come_down(step, Pass { is_last: false, ..pass }, None);
+                let chains = Pass { states: |panel| &panel.chain_states, compares: false, ..pass };
+                self.come_down(step, chains, Some(key.at(2)));
+            } else {
+                self.come_down(step, pass, Some(key.at(2 * round)));
             }
-            let errors = bands.par_iter_mut().enumerate();
-            let errors = errors
-                .map(|(index, band)| band.come_down(step, round, panels, index, down.at(index)));
-            error += errors.collect::<Vec<f32>>().into_iter().map(f64::from).sum::<f64>();
         }
-        let key = key.at(usize::MAX);
-        let panels = (panels, weights.panels_mut(), velocity.panels_mut()).into_par_iter();
-        panels.enumerate().for_each(|(index, (panel, weights, velocity))| {
-            panel.learn(step, bands, weights, velocity, key.at(index))
-        });
-        error
+        self.learn(step, key.at(usize::MAX));
     }
 
-    /// Gives the hidden units their probabilities for some examples, and then calls `next` for each panel.
-    fn go_up(&mut self, rows: &Array2<f32>, key: Key, next: impl Fn(&mut Panel, Key) + Sync) {
-        let (visible, hidden) = (key.at(0), key.at(1));
-        let bands = self.bands.par_iter_mut().enumerate();
-        bands.for_each(|(index, band)| band.take(rows, visible.at(index)));
-        self.panels.par_iter_mut().enumerate().for_each(|(index, panel)| {
-            panel.see(self.schedule, &self.bands, rows.nrows());
-            next(panel, hidden.at(index));
-        });
+    fn step_on(&self, batch: usize, learning_rate: f32) -> Step<'a> {
+        let (Self { schedule, team, .. }, own) =
+            (self, self.team.examples(self.schedule.batch, batch));
+        Step { schedule, team: *team, batch, first: own.start, examples: own.len(), learning_rate }
+    }
+
+    /// Gives this rank's hidden units their probabilities for some examples.
+    fn look(&mut self, rows: &Array2<f32>, step: Step, key: Key) {
+        self.take_data(rows, step, key.at(0));
+        let own = step.team.own(self.panels.len());
+        self.panels[own].par_iter_mut().for_each(|panel| panel.see(step, &self.bands));
+    }
+
+    fn take_data(&mut self, rows: &Array2<f32>, step: Step, key: Key) {
+        let (team, all) = (step.team, 0..self.bands.len());
+        team.run(
+            &mut self.bands,
+            &[
+                Each(all.clone(), &|_, band| band.take(rows)),
+                Exchange(team.splits_examples(), &|bands| {
+                    team.agree_on_largest(bands.iter_mut().map(|band| &mut band.data))
+                }),
+                Each(all, &|index, band| {
+                    band.data.round(step, Rounding::left, key.at(index));
+                    band.data.lay_out();
+                }),
+            ],
+        );
+    }
+
+    /// Draws the hidden states: first from the data, and then from where the chains are.
+    fn go_up(&mut self, step: Step, is_first: bool, key: Key) {
+        let Self { team, panels, bands, .. } = self;
+        let (own, is_twice) = (team.own(panels.len()), team.holds(Holding::Twice));
+        let holders = if is_twice { 0..panels.len() } else { own.clone() };
+        team.run(
+            panels,
+            &[
+                Each(own, &|index, panel| match is_first {
+                    true => {
+                        panel.see(step, bands);
+                        panel.draw(step, key.at(index).at(0));
+                    }
+                    false => panel.go_on(step, bands, key.at(index).at(0)),
+                }),
+                Exchange(is_twice, &|panels| {
+                    team.tell_states(
+                        panels.iter_mut().map(|panel| &mut panel.states),
+                        step.examples,
+                    )
+                }),
+                Exchange(is_twice && is_first && step.schedule.persistent, &|panels| {
+                    team.tell_states(
+                        panels.iter_mut().map(|panel| &mut panel.chain_states),
+                        step.examples,
+                    )
+                }),
+                Each(holders, &|index, panel| panel.round_states(step, is_first, key.at(index))),
+            ],
+        );
+    }
+
+    /// Finds the visible units' means and, given a key, draws them.
+    fn come_down(&mut self, step: Step, pass: Pass, key: Option<Key>) {
+        let Self { team, panels, bands, .. } = self;
+        let (all, own, by_examples) =
+            (0..bands.len(), team.own(bands.len()), team.splits_examples());
+        let summed = if team.holds(Holding::Once) { all.clone() } else { own.clone() };
+        // From bits every rank makes the same bytes. Gaussian units travel as those.
+        let rounded = if step.is_binary() { all.clone() } else { own.clone() };
+        let learning = if pass.is_last { own.clone() } else { 0..0 };
+        let draws = |index, branch| key.expect("a pass that draws").at(index).at(branch);
+        fn models(bands: &mut [Band]) -> impl Iterator<Item = &mut Values> {
+            bands.iter_mut().map(|band| &mut band.model)
+        }
+        let stages = [
+            Each(summed, &|index, band: &mut Band| {
+                band.sum_inputs(step, panels, index, pass.states)
+            }),
+            Exchange(team.holds(Holding::Once), &|bands| team.add_at_owners(models(bands))),
+            Each(own.clone(), &|_, band| band.find_means(step)),
+            Each(if pass.compares { own.clone() } else { 0..0 }, &|_, band| band.compare(step)),
+            Each(own, &|index, band| band.draw(step, draws(index, 0))),
+            Exchange(!by_examples && step.is_binary(), &|bands| {
+                team.tell_states(models(bands), step.examples)
+            }),
+            Each(rounded.clone(), &|_, band| band.settle(step)),
+            Exchange(by_examples, &|bands| team.agree_on_largest(models(bands))),
+            Each(rounded, &|index, band| band.model.round(step, Rounding::left, draws(index, 1))),
+            Exchange(!by_examples && !step.is_binary(), &|bands| {
+                team.tell_rounded(Purpose::Values, models(bands))
+            }),
+            Each(all, &|_, band| band.model.lay_out()),
+            Each(learning.clone(), &|_, band| band.sum_gradient()),
+            Exchange(by_examples && pass.is_last, &|bands| {
+                let sums = bands.iter_mut().flat_map(|band| &mut band.sums);
+                team.combine(sums.map(|sums| &mut sums[..]), |a, b| a + b)
+            }),
+            Each(learning, &|_, band| band.learn(step)),
+        ];
+        let (means, _) = stages.split_at(4);
+        team.run(bands, if key.is_some() { &stages } else { means });
+    }
+
+    /// Moves the hidden biases, and every weight on each rank that holds it.
+    fn learn(&mut self, step: Step, key: Key) {
+        let Self { team, weights, velocity, panels, bands, .. } = self;
+        let (own, by_examples) = (team.own(panels.len()), team.splits_examples());
+        let (is_twice, as_states) = (team.holds(Holding::Twice), step.schedule.samples_hidden);
+        let holders = if is_twice { 0..panels.len() } else { own.clone() };
+        let rounded = if as_states { holders.clone() } else { own.clone() };
+        let matrices = weights.panels_mut().into_iter().zip(velocity.panels_mut());
+        team.run(
+            &mut Vec::from_iter(panels.iter_mut().zip(matrices)),
+            &[
+                Each(own.clone(), &|index, (panel, _)| {
+                    panel.see_again(step, bands, key.at(index).at(1))
+                }),
+                Exchange(is_twice && as_states, &|parts| {
+                    team.tell_states(parts.iter_mut().map(|part| &mut part.0.model), step.examples)
+                }),
+                Each(rounded.clone(), &|_, (panel, _)| panel.settle(step)),
+                Exchange(by_examples, &|parts| {
+                    team.agree_on_largest(
+                        parts.iter_mut().flat_map(|(panel, _)| [&mut panel.data, &mut panel.model]),
+                    )
+                }),
+                Each(rounded, &|index, (panel, _)| panel.round_factors(step, key.at(index))),
+                Exchange(is_twice && !as_states, &|parts| {
+                    team.tell_rounded(
+                        Purpose::Weights,
+                        parts.iter_mut().map(|part| &mut part.0.data),
+                    );
+                    team.tell_rounded(
+                        Purpose::Weights,
+                        parts.iter_mut().map(|part| &mut part.0.model),
+                    );
+                }),
+                Exchange(by_examples, &|parts| {
+                    parts.par_iter_mut().for_each(|(panel, _)| panel.find_totals(bands));
+                    team.combine(parts.iter_mut().map(|part| &mut part.0.totals[..]), |a, b| a + b);
+                    team.combine(parts.iter_mut().map(|part| &mut part.0.sums[..]), |a, b| a + b);
+                }),
+                Each(own, &|_, (panel, _)| panel.move_biases(step)),
+                Each(holders, &|index, (panel, (weights, velocity))| {
+                    panel.move_weights(step, bands, (weights, velocity), key.at(index))
+                }),
+            ],
+        );
     }
 }
 
@@ -225,8 +305,38 @@ impl<'a> Rbm<'a> {
 #[derive(Clone, Copy)]
 struct Step<'a> {
     schedule: &'a Schedule,
+    team: Team,
+    /// The examples of all ranks.
+    batch: usize,
+    /// Where this rank's start, and how many they are.
+    first: usize,
     examples: usize,
     learning_rate: f32,
+}
+
+impl<'a> Step<'a> {
+    fn alone(schedule: &'a Schedule, batch: usize) -> Self {
+        Self { schedule, team: Team::ALONE, batch, first: 0, examples: batch, learning_rate: 0.0 }
+    }
+
+    fn is_binary(self) -> bool {
+        self.schedule.visible == Visible::Binary
+    }
+
+    /// Where this rank's examples are in a whole batch's rows of this width.
+    fn own_values(self, width: usize) -> Range<usize> {
+        self.first * width..(self.first + self.examples) * width
+    }
+}
+
+/// A way down from the hidden units.
+#[derive(Clone, Copy)]
+struct Pass {
+    states: fn(&Panel) -> &Values,
+    /// Whether it reconstructs the data.
+    compares: bool,
+    /// Whether it ends the chains.
+    is_last: bool,
 }
 
 /// Biases, and what momentum will add to their next step.
@@ -236,30 +346,19 @@ struct Bias {
 }
 
 impl Bias {
-    fn new([now, velocity]: &[Array1<f32>; 2], units: &Range<usize>, padding: f32) -> Self {
-        let part = |all: &Array1<f32>, padding| padded(&flat(all)[units.clone()], units, padding);
-        Self { now: part(now, padding), velocity: part(velocity, 0.0) }
-    }
-
     fn empty() -> Self {
         Self { now: simd::zeros(0), velocity: simd::zeros(0) }
     }
 
     /// Follows a gradient that is summed over the examples.
-    fn advance(&mut self, gradient: impl Iterator<Item = f32>, step: Step) {
-        let rate = step.learning_rate / step.examples as f32;
-        for ((now, velocity), gradient) in
+    fn advance(&mut self, gradient: &[f64], step: Step) {
+        let rate = step.learning_rate / step.batch as f32;
+        for ((now, velocity), &gradient) in
             self.now.iter_mut().zip(&mut *self.velocity).zip(gradient)
         {
-            let change = *velocity + rate * gradient;
+            let change = *velocity + rate * gradient as f32;
             (*now, *velocity) = (*now + change, kept(change, step.schedule.momentum));
         }
-    }
-
-    /// Makes `inputs` one copy of the biases an example, padded to whole tiles.
-    fn spread(&self, examples: usize, inputs: &mut Floats) {
-        inputs.resize(examples.next_multiple_of(4) * self.now.len(), 0.0);
-        inputs.chunks_exact_mut(self.now.len()).for_each(|row| row.copy_from_slice(&self.now));
     }
 }
 
@@ -276,55 +375,6 @@ fn parts(units: usize) -> Vec<Range<usize>> {
     let count = units.div_ceil(most).next_multiple_of(2).min(groups);
     let start = |part: usize| (part * groups / count * COLUMNS).min(units);
     (0..count).map(|part| start(part)..start(part + 1)).collect()
-}
-
-/// Values for some units, padded to whole vectors.
-fn padded(values: &[f32], units: &Range<usize>, padding: f32) -> Floats {
-    let mut padded = Floats::from_slice(0, values);
-    padded.resize(units.len().next_multiple_of(COLUMNS), padding);
-    padded
-}
-
-/// The sum of `term` down each column of two matrices of this width.
-#[inline(always)]
-fn column_sums(a: &[f32], b: &[f32], width: usize, term: impl Fn(f32, f32) -> f32) -> Floats {
-    let mut sums = simd::zeros(width);
-    let totals: &mut [f32] = &mut sums;
-    simd::vectorize(
-        #[inline(always)]
-        move || {
-            for (a, b) in a.chunks_exact(width).zip(b.chunks_exact(width)) {
-                for ((sum, &a), &b) in totals.iter_mut().zip(a).zip(b) {
-                    *sum += term(a, b);
-                }
-            }
-        },
-    );
-    sums
-}
-
-/// Applies `change` to each value of a matrix and its column's partner.
-#[inline(always)]
-fn update_rows(rows: &mut [f32], partners: &[f32], change: impl Fn(f32, f32) -> f32) {
-    simd::vectorize(
-        #[inline(always)]
-        move || {
-            for row in rows.chunks_exact_mut(partners.len()) {
-                for (value, &partner) in row.iter_mut().zip(partners) {
-                    *value = change(*value, partner);
-                }
-            }
-        },
-    );
-}
-
-/// Replaces probabilities with states drawn from them.
-fn sample(units: &mut [f32], key: Key) {
-    let mut draws = vec![0u16; units.len()];
-    key.stream().fill(&mut draws[..]);
-    simd::update(units, &draws, |unit, draw| {
-        *unit = f32::from(f32::from(draw) + 0.5 < *unit * 65536.0)
-    });
 }
 
 #[cfg(test)]

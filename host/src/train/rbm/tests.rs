@@ -1,6 +1,8 @@
 use ndarray::{ArrayD, Axis};
+use rand::RngExt;
 
 use super::*;
+use crate::tensors::Tensors;
 use crate::train::cd::random_weights;
 
 fn schedule(visible: Visible, hidden: usize) -> Schedule {
@@ -13,6 +15,7 @@ fn schedule(visible: Visible, hidden: usize) -> Schedule {
         epochs: 1,
         steps: 1,
         persistent: false,
+        samples_hidden: false,
         centering: true,
         learning_rate: 1.0,
         half_life: None,
@@ -44,11 +47,13 @@ fn stepped(
     rows: &Array2<f32>,
     rates: &[f32],
 ) -> (Tensors, f64) {
-    let mut rbm = Rbm::take(schedule, &vec![centre; rows.ncols()], None, &mut tensors).unwrap();
+    let mut rbm =
+        Rbm::take(schedule, Team::ALONE, &vec![centre; rows.ncols()], None, &mut tensors).unwrap();
     rbm.round(Key::new(0));
-    let errors = Vec::from_iter(
-        rates.iter().zip(1..).map(|(&rate, seed)| rbm.step(rows, rate, Key::new(seed))),
-    );
+    let errors = Vec::from_iter(rates.iter().zip(1..).map(|(&rate, seed)| {
+        rbm.step(rows, rows.nrows(), rate, Key::new(seed));
+        rbm.take_error()
+    }));
     rbm.store(&mut tensors);
     (tensors, errors[rates.len() - 1])
 }
@@ -129,14 +134,19 @@ fn long_and_persistent_chains_follow_the_exact_likelihood_s_finite_differences()
 
 #[test]
 fn a_step_is_the_textbook_rule_across_panels_and_bands() {
-    for (visible, hidden, values) in
-        [(Visible::Binary, 70, 101), (Visible::Gaussian, 133, 13), (Visible::Gaussian, 1, 1)]
-    {
+    // Learning from the hidden states has the same mean as from their probabilities.
+    for (visible, hidden, values, samples_hidden) in [
+        (Visible::Binary, 70, 101, false),
+        (Visible::Gaussian, 133, 13, false),
+        (Visible::Gaussian, 1, 1, false),
+        (Visible::Binary, 40, 33, true),
+    ] {
         let (is_binary, batch) = (visible == Visible::Binary, 9999);
         let schedule = Schedule {
             momentum: 0.8,
             weight_decay: 0.5,
             sparsity: 0.2,
+            samples_hidden,
             ..schedule(visible, hidden)
         };
         let centre = if is_binary { 0.3 } else { 0.0 };
@@ -185,9 +195,10 @@ fn moving_the_centres_leaves_the_distribution_as_it_is() {
     let rows = random(7, 6, 1.0, 5).mapv(|x| f32::from(x > 0.0) - 0.3);
     let (before, centres) =
         (likelihood(Visible::Binary, 0.3, &tensors, &rows), matrix(&tensors, "hidden_centre"));
-    let mut rbm = Rbm::take(&schedule, &[0.3; 6], None, &mut tensors).unwrap();
+    let mut rbm = Rbm::take(&schedule, Team::ALONE, &[0.3; 6], None, &mut tensors).unwrap();
     rbm.round(Key::new(0));
-    rbm.recentre(Some((&rows, Key::new(1))));
+    rbm.watch(&rows, 7, Key::new(1));
+    rbm.recentre();
     rbm.store(&mut tensors);
     assert!((matrix(&tensors, "hidden_centre") - centres).abs().sum() > 0.3);
     assert!((likelihood(Visible::Binary, 0.3, &tensors, &rows) - before).abs() < 1e-5);

@@ -1,14 +1,17 @@
 //! The named arrays of one layer or head.
 
+mod shares;
+
 use std::collections::BTreeMap;
 
 use ndarray::{Array, ArrayD, ArrayView, Dimension, IntoDimension};
 
+pub(crate) use self::shares::Share;
 use crate::{Error, Result};
 
 /// Arrays by name, each in row-major order.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tensors(pub BTreeMap<String, ArrayD<f32>>);
+pub struct Tensors(pub BTreeMap<String, ArrayD<f32>>, BTreeMap<String, Share>);
 
 impl Tensors {
     /// Adds or replaces an array.
@@ -18,6 +21,7 @@ impl Tensors {
             false => array.as_standard_layout().into_owned(),
         };
         self.0.insert(name.to_owned(), array.into_dyn());
+        self.1.remove(name);
     }
 
     /// Whether there is an array of this name.
@@ -53,6 +57,7 @@ impl Tensors {
     /// Removes and gives the array that [`Self::get`] would find.
     pub fn take<S: IntoDimension>(&mut self, name: &str, shape: S) -> Result<Array<f32, S::Dim>> {
         self.get(name, shape)?;
+        self.1.remove(name);
         let array = self.0.remove(name).expect("an array that was just found");
         Ok(array.into_dimensionality().expect("a shape that was just compared"))
     }
@@ -68,12 +73,19 @@ impl Tensors {
 
     /// Removes the arrays whose names start with `prefix`, and gives them without it.
     pub(crate) fn split_off(&mut self, prefix: &str) -> Self {
-        let found = self.0.extract_if(.., |name, _| name.starts_with(prefix));
-        Self(found.map(|(name, array)| (name[prefix.len()..].to_owned(), array)).collect())
+        fn of<T>(all: &mut BTreeMap<String, T>, prefix: &str) -> BTreeMap<String, T> {
+            let found = all.extract_if(.., |name, _| name.starts_with(prefix));
+            found.map(|(name, value)| (name[prefix.len()..].to_owned(), value)).collect()
+        }
+        Self(of(&mut self.0, prefix), of(&mut self.1, prefix))
     }
 
     /// Adds the arrays of `other`, with `prefix` before their names.
     pub(crate) fn append(&mut self, prefix: &str, other: Self) {
-        self.0.extend(other.0.into_iter().map(|(name, array)| (format!("{prefix}{name}"), array)));
+        for (name, array) in other.0 {
+            let (share, name) = (other.1.get(&name), format!("{prefix}{name}"));
+            self.set(&name, array);
+            self.1.extend(share.map(|&share| (name, share)));
+        }
     }
 }
