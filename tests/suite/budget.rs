@@ -4,7 +4,8 @@ use retinula::budget::{Budget, Job, Measure, Report};
 use retinula::data::{Images, Labels};
 use retinula::export::{self, export};
 use retinula::infer::AnyModel;
-use retinula::network::{Network, Stage};
+use retinula::model::Layer;
+use retinula::network::Network;
 use retinula::quantize::Bits;
 use retinula::rtn::Rtn;
 
@@ -78,14 +79,18 @@ fn every_kind_of_network_is_made_to_fit_and_still_tells_the_figures_apart() {
 #[test]
 fn copies_of_a_filter_and_dead_filters_go_first_and_cost_nothing() {
     let (images, labels) = figures(900, 0);
-    let mut network = fitted(&images, &labels, SMALL).network().unwrap();
-    let Stage::Conv(conv) = &mut network.stages[0].1 else { panic!("a convolution comes first") };
+    let mut model = trained(&images, SMALL);
+    let Layer { tensors, ranges, .. } = &mut model.layers[0];
+    let mut weights = tensors.take("weights", (12, 25)).unwrap();
     for (copy, original) in [(0, 7), (3, 9), (10, 9)] {
-        let row = conv.affine.weights.row(original).to_owned();
-        conv.affine.weights.row_mut(copy).assign(&row);
-        conv.ranges.copy_within(2 * original..2 * original + 2, 2 * copy);
+        let row = weights.row(original).to_owned();
+        weights.row_mut(copy).assign(&row);
+        ranges.copy_within(2 * original..2 * original + 2, 2 * copy);
     }
-    conv.affine.weights.row_mut(5).fill(0.0);
+    weights.row_mut(5).fill(0.0);
+    tensors.set("weights", weights);
+    retinula::fit::fit(&mut model, &images, &labels, Default::default()).unwrap();
+    let network = model.network().unwrap();
 
     // Eight filters take this much, and nine or ten more.
     let whole = export(&network).unwrap();
@@ -94,7 +99,7 @@ fn copies_of_a_filter_and_dead_filters_go_first_and_cost_nothing() {
     let Report { changes, quality } = report.unwrap();
     assert_eq!((changes.len(), changes[0].width), (1, Some([12, 8])));
     let quality = quality.unwrap();
-    assert!(quality.measure == Measure::Agreement && quality.after > 0.94, "{quality:?}");
+    assert!(quality.measure == Measure::Agreement && quality.after > 0.97, "{quality:?}");
     assert!(rtn.model().scratch_bytes() < whole.model().scratch_bytes());
 }
 

@@ -248,6 +248,10 @@ impl<'a> Rbm<'a> {
                 team.combine(sums.map(|sums| &mut sums[..]), |a, b| a + b)
             }),
             Each(learning, &|_, band| band.learn(step)),
+            // Every rank scales all the data.
+            Exchange(!by_examples && pass.is_last && step.schedule.learns_sigma, &|bands| {
+                team.tell_floats(bands.iter_mut().map(|band| &mut band.sigma))
+            }),
         ];
         let (means, _) = stages.split_at(4);
         team.run(bands, if key.is_some() { &stages } else { means });

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use rayon::prelude::*;
 
+use super::Floats;
 use super::values::Values;
 use crate::math::fixed::ROWS;
 use crate::math::simd;
@@ -113,12 +114,21 @@ impl Team {
         self.tell(purpose, parts, write, |values, message| values.rounded.read_from(message));
     }
 
-    fn tell<'v, W: Pod>(
+    /// Gives all ranks the parameters that each part's owner has learned.
+    pub fn tell_floats<'v>(self, parts: impl Iterator<Item = &'v mut Floats>) {
+        let write = |floats: &Floats, message: &mut Vec<f32>| message.extend_from_slice(floats);
+        self.tell(Purpose::Sums, parts, write, |floats, message| {
+            let theirs = message.split_off(..floats.len()).expect("a value for each unit");
+            floats.copy_from_slice(theirs);
+        });
+    }
+
+    fn tell<'v, T: 'v, W: Pod>(
         self,
         purpose: Purpose,
-        parts: impl Iterator<Item = &'v mut Values>,
-        write: impl Fn(&Values, &mut Vec<W>),
-        read: impl Fn(&mut Values, &mut &[W]),
+        parts: impl Iterator<Item = &'v mut T>,
+        write: impl Fn(&T, &mut Vec<W>),
+        read: impl Fn(&mut T, &mut &[W]),
     ) {
         let (ranks, mut parts) = (self.ranks.sending(purpose), Vec::from_iter(parts));
         let (count, mut own) = (parts.len(), Vec::new());
