@@ -128,7 +128,7 @@ def shapes() -> None:
 def images() -> None:
     """The layers that are split by images."""
     table("Layer", "One rank, s", "Two ranks", "Over TCP", "MB sent")
-    wide = {"kind": "patch-rbm", "filters": 800, "size": 6, "batch": 1024, "epochs": 2}
+    wide = {"kind": "patch-rbm", "filters": 800, "size": 6, "batch": 1024}
     factor = {"kind": "cfa", "images": 2000, "epochs": 5}
     for name, data, layer in [
         ("Patch RBM, the defaults", "mnist", {"kind": "patch-rbm"}),

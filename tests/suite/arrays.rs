@@ -256,7 +256,9 @@ fn bad_arrays_are_errors_that_name_the_place() {
     let folder = Folder::new();
     for (file, said) in cases {
         folder.write("bad", file);
-        folder.fails("train bad -o model", &["bad", said]);
+        folder.fails("data convert bad -o copy.npy", &["bad", said]);
+        // Data that streams has no limit.
+        folder.fails("train bad -o model", &["bad", &said.replace("the limit is", "too short")]);
     }
     folder.fails("train mnsit -o model", &["mnsit", "no such file", "fashion-mnist"]);
 }

@@ -91,6 +91,14 @@ fn gaussian_rbms_are_the_same_bytes_on_any_ranks() {
 #[test]
 fn patch_rbms_are_the_same_bytes_on_any_ranks() {
     assert_same_file(PATCHES, &["--quiet"]);
+    // Matrix products take other paths for tiny sizes, long sums and single rows.
+    let layer = "[[layer]]\nkind = 'patch-rbm'\nfilters = 3\nepochs = 1\npool = 1\n";
+    assert_same_file(
+        &format!(
+            "{layer}size = 3\npatches = 300\n{layer}size = 10\nbatch = 5\npatches = 20\naverage = 1"
+        ),
+        &["--quiet"],
+    );
 }
 
 #[test]

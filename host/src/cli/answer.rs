@@ -74,7 +74,7 @@ impl Eval {
             Ok(())
         };
         let labels =
-            self.data.each_input(model.input(), "predicting", |ask| ask.labelled = true, answer)?;
+            self.data.each_input(&model, "predicting", |ask| ask.labelled = true, answer)?;
         let (images, mut labels) =
             (answers.len(), labels.ok_or_else(|| Labels::missing(&self.data.data))?);
         if model.map_shape().is_some() {
@@ -179,7 +179,7 @@ impl Predict {
             let mut answers = sources.iter().zip(model.predict_part(&images, bar)?).map(line);
             answers.try_for_each(|line| writeln!(lines, "{line}")).map_err(Error::io(&folder))
         };
-        self.data.each_input(model.input(), "predicting", |ask| ask.sourced = true, answer)?;
+        self.data.each_input(&model, "predicting", |ask| ask.sourced = true, answer)?;
         lines.rewind().map_err(Error::io(&folder))?;
         let printed = io::copy(lines.get_mut(), &mut io::stdout().lock());
         printed.map(drop).map_err(Error::io("standard output".as_ref()))

@@ -62,7 +62,7 @@ impl Features {
                 }
                 model.features(&images, bar, |values| rows.push(values))
             };
-            self.data.each_input(model.input(), "computing features", |_| (), visit).map(drop)
+            self.data.each_input(&model, "computing features", |_| (), visit).map(drop)
         })?;
         for (path, _, values) in extras {
             npy::save(path, &Values::Floats(Array1::from(values).into_dyn()))?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use retinula::data::{
     self, ChannelOrder, Dataset, Images, Input, Labels, Part, Sizing, Split, Target, ValueRange,
 };
+use retinula::infer::AnyModel;
 use retinula::progress::Bar;
 use retinula::recipe::Size;
 use retinula::verify::{BOARDS, Board};
@@ -128,24 +129,21 @@ impl Data {
     /// Shows `visit` the test images a part at a time, with a bar for this task. `ask` may ask for more.
     pub fn each_input(
         &self,
-        input: Input,
+        model: &AnyModel,
         task: &str,
         ask: fn(&mut data::Options),
         mut visit: impl FnMut(Part, &Bar) -> Result<()>,
     ) -> Result<Option<Labels>> {
+        let input = model.input();
         let (mut options, mut bar) = (self.reading.options(Split::Test, input.into()), None);
         ask(&mut options);
-        // Parts of this size are still in a cache when the model comes to them.
-        data::each_input(
-            &self.data,
-            &options,
-            (input, self.reading.range),
-            data::PART_BYTES / 4,
-            |part| {
-                let bar = bar.get_or_insert_with(|| Bar::new(task, part.expected));
-                visit(part, bar)
-            },
-        )
+        // Small parts are still in a cache when the model comes to them. A float model's threads each take many images.
+        let bytes =
+            if let AnyModel::Float(_) = model { data::PART_BYTES } else { data::PART_BYTES / 4 };
+        data::each_input(&self.data, &options, (input, self.reading.range), bytes, |part| {
+            let bar = bar.get_or_insert_with(|| Bar::new(task, part.expected));
+            visit(part, bar)
+        })
     }
 
     pub fn labelled_images(&self, default_split: Split, input: Input) -> Result<(Images, Labels)> {

@@ -57,8 +57,12 @@ impl Args {
         let (images, input) = self.images(recipe.as_ref(), memory)?;
         let recipe = recipe.unwrap_or_else(|| Recipe::default_for(input.shape));
 
-        let held_out =
-            self.held_out.as_deref().map(|path| self.held_out(path, &recipe, input)).transpose()?;
+        let held_out = self
+            .held_out
+            .as_deref()
+            .filter(|_| ranks.is_first())
+            .map(|path| self.held_out(path, &recipe, input))
+            .transpose()?;
         let curve = Mutex::new(Vec::new());
         let report = |point: Point| {
             let Point { layer, epoch, seconds, rmse, .. } = point;

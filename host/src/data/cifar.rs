@@ -50,9 +50,9 @@ pub fn load_files(
     parts: &mut Parts,
 ) -> Result<Dataset> {
     let (mut pixels, mut numbers, mut total) = (Vec::new(), Vec::new(), 0);
-    let mut names_file = "";
-    for path in files {
-        let length = path.metadata().map_err(Error::io(path))?.len() as usize;
+    let length = |path: &PathBuf| Ok(path.metadata().map_err(Error::io(path))?.len() as usize);
+    let (lengths, mut names_file) = (files.iter().map(length).collect::<Result<Vec<_>>>()?, "");
+    for (path, &length) in files.iter().zip(&lengths) {
         check_size(path.display(), length.min(parts.bytes), 1)?;
         let label_bytes = variant(path, length)?;
         if options.coarse && label_bytes.len() == 1 {
@@ -67,7 +67,8 @@ pub fn load_files(
             let record = record?;
             if options.limit.is_none_or(|limit| total < limit) {
                 if pixels.len() / PLANE == parts.images(IMAGE) {
-                    (parts.take)(part(origin, std::mem::take(&mut pixels), total))?;
+                    let all = lengths.iter().map(|length| length / record.len()).sum();
+                    (parts.take)(part(origin, std::mem::take(&mut pixels), all))?;
                 }
                 let planes = &record[label_bytes.len()..];
                 pixels.extend(

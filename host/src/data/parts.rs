@@ -114,7 +114,7 @@ fn each_part(data: &Path, options: &Options, bytes: usize, visit: Visit) -> Resu
     let (mut names, mut of_array, mut origins) = (Vec::new(), None, Vec::new());
     let mut take = |mut part: Dataset, is_last: bool| {
         let is_array = part.files.is_empty();
-        if let Some((labels, path)) = given.as_ref().filter(|_| is_last || !is_array) {
+        if let Some((labels, path)) = given.as_ref().filter(|_| is_last || first == 0) {
             part.set_labels(labels.clone(), path)?;
         }
         match part.labels.take() {

@@ -100,6 +100,7 @@ impl Cutter {
         });
         part.tiles = tiles.take(self.left).collect();
         (self.left, part.place) = (self.left - part.tiles.len(), None);
+        part.total = part.total.saturating_mul(grid.count(shape));
         with_array!(&mut part.values, array => *array = gather(array, grid, &part.tiles));
         let images = || part.tiles.iter().map(|tile| tile.image).collect::<Vec<_>>();
         part.labels = part.labels.as_ref().map(|labels| labels.select(&images()));

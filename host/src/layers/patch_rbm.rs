@@ -333,8 +333,11 @@ impl Sampler<'_> {
             let x = stream.random_range(0..=input.width - window.width);
             image * input.values() + input.offset(y as usize, x as usize)
         });
-        let corners = &Vec::from_iter(corners)[places];
-        self.whitening.apply(self.patches.gather(math::flat(&images.bytes), corners))
+        // The product of a lone row is summed in another order, so it brings the one before it along.
+        let extra = usize::from(places.len() == 1 && places.start > 0);
+        let corners = &Vec::from_iter(corners)[places.start - extra..];
+        let rows = self.whitening.apply(self.patches.gather(math::flat(&images.bytes), corners));
+        rows.slice_move(ndarray::s![extra.., ..])
     }
 }
 

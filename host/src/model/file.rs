@@ -135,7 +135,7 @@ impl Model {
             };
             let (owner, key) =
                 model.owner_of(&name).ok_or(format!("`{name}` belongs to no layer"))?;
-            if let (&[total, columns], true, Dtype::F32) =
+            if let (&[total, columns @ 1..=usize::MAX], true, Dtype::F32) =
                 (&shape[..], large.contains(&name), dtype)
             {
                 let (rows, own) = (|rank| ranks.share_of(rank, total, COLUMNS), ranks.index());

@@ -12,6 +12,7 @@ use crate::layers::require;
 use crate::math::simd::logistic;
 use crate::math::{flat, flat_mut, linalg};
 use crate::network::Windows;
+use crate::ranks::Purpose;
 use crate::recipe::Size;
 use crate::tensors::Tensors;
 use crate::train::cd::{self, Examples, Learner, Schedule};
@@ -165,7 +166,7 @@ pub fn train(
         }
     }
     cd::train(&learners, examples, team, session)?;
-    session.tensors().join(team.ranks)?;
+    session.tensors().join(team.ranks.sending(Purpose::Files))?;
 
     let mut weights = Array2::zeros((whole.hidden, input.values()));
     let mut hidden_bias = Array1::zeros(whole.hidden);

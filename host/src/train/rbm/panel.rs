@@ -289,8 +289,8 @@ fn find_probabilities<'v>(
     blocks: &[Option<Block>],
     visible: impl Iterator<Item = &'v Values>,
 ) {
-    hidden.floats.clear();
-    (0..step.examples).for_each(|_| hidden.floats.extend_from_slice(&bias.now));
+    hidden.floats.resize(step.examples * hidden.width, 0.0);
+    hidden.floats.chunks_exact_mut(hidden.width).for_each(|row| row.copy_from_slice(&bias.now));
     let blocks = visible.zip(blocks).filter_map(|(values, block)| Some((values, block.as_ref()?)));
     let mut blocks = blocks.peekable();
     hidden.padded(|inputs| {

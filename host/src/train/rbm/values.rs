@@ -32,14 +32,14 @@ impl Values {
 
     /// Becomes zeros.
     pub fn clear(&mut self, examples: usize) {
-        self.floats.clear();
         self.floats.resize(examples * self.width, 0.0);
+        self.floats.fill(0.0);
     }
 
     /// Becomes a copy of some rows.
     pub fn copy(&mut self, floats: &[f32]) {
-        self.floats.clear();
-        self.floats.extend_from_slice(floats);
+        self.floats.resize(floats.len(), 0.0);
+        self.floats.copy_from_slice(floats);
     }
 
     /// Calls `work` while rows of zeros fill the last tile. A rank without examples has one such tile.
@@ -124,7 +124,9 @@ impl Values {
                     for (group, sums) in sums.iter_mut().enumerate() {
                         let (mut parts, mut at) = ([0.0; COLUMNS], group);
                         while let (Some(a), Some(b)) = (a.get(at), b.get(at)) {
-                            (0..COLUMNS).for_each(|unit| parts[unit] += term(a[unit], b[unit]));
+                            for unit in 0..COLUMNS {
+                                parts[unit] += term(a[unit], b[unit]);
+                            }
                             at += width / COLUMNS;
                         }
                         for (sum, part) in sums.iter_mut().zip(parts) {
