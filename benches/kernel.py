@@ -32,7 +32,7 @@ SHIPPED = {
 def costs(model: object, data: object, board: str, *options: object, images: int = 20) -> Any:
     """What `verify` finds for a model that is exported for a board, or None if it does not fit."""
     retinula("export", model, "--target", CORES[board], "-o", "packed.rtn", *options)
-    room = 200_000 if board == "qemu-m0" else 450_000
+    room = {"qemu-m0": 200_000, "qemu-m55": 450_000}.get(board, 4_000_000)
     cost = retinula("inspect", "packed.rtn")
     ram = cost["ram_bytes"] + np.prod(list(cost["input"].values()))
     if cost["flash_bytes"] > room + 5000 or (board == "qemu-m0" and ram > 13_700):

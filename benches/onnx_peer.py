@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -31,7 +32,7 @@ def session(shape: tuple[int, ...], layers: list[Layer]) -> onnxruntime.Inferenc
     constants |= {"wide": np.float32(16 / 255), "middle": np.uint8(128)}
     nodes: list[onnx.NodeProto] = []
 
-    def add(kind: str, *inputs: str, **keys: object) -> None:
+    def add(kind: str, *inputs: str, **keys: Any) -> None:
         last = nodes[-1].output[0] if nodes else "images"
         nodes.append(helper.make_node(kind, [last, *inputs], [f"n{len(nodes)}"], **keys))
 

@@ -47,41 +47,44 @@ def sent(found: Any) -> list[str]:
     ]
 
 
+def fastest(ranks: int, data: str, layer: dict[str, Any], *options: str, tcp: bool = False) -> Any:
+    """The faster of two runs of `train`."""
+    runs = [train(ranks, data, layer, *options, tcp=tcp) for _ in range(2)]
+    return min(runs, key=lambda found: found["seconds"])
+
+
 def chapter() -> None:
     """The chapter's benchmark on one rank and on two, and a projection from it."""
     table("Units", "Ranks", "Seconds", "Ratio", "Peak MB", "States", "Values", "Sums", "Weights")
-    runs = {}
-    for visible in ("binary", "gaussian"):
-        data, layer = noise(8000, 8000, visible), CHAPTER | {"visible": visible}
+    for visible in ("gaussian", "binary"):
+        data, layer, runs = noise(8000, 8000, visible), CHAPTER | {"visible": visible}, []
         cases = [("1", 1, "once"), ("2, once", 2, "once"), ("2, twice", 2, "twice")]
         for name, ranks, weights in cases + [("2, once, TCP", 2, "once")] * (visible == "binary"):
-            found = train(ranks, data, layer, "--weights", weights, tcp="TCP" in name)
-            runs[visible, name] = found
-            ratio = runs[visible, "1"]["seconds"] / found["seconds"]
-            peak = f"{found['peak'] / 1e6:,.0f}"
+            runs.append(
+                found := fastest(ranks, data, layer, "--weights", weights, tcp="TCP" in name)
+            )
+            ratio, peak = runs[0]["seconds"] / found["seconds"], f"{found['peak'] / 1e6:,.0f}"
             row(visible, name, f"{found['seconds']:.1f}", f"{ratio:.2f}×", peak, *sent(found))
-    project(*[runs["binary", name] for name in ("1", "2, once", "2, twice")])
+    project(data, *runs[:3])
 
 
-def project(one: Any, once: Any, twice: Any) -> None:
-    """Amdahl's law, fitted to three runs, plus the time of the bytes on the wire."""
-    alone = one["seconds"]
-    serial = max(2 * once["seconds"] - alone, 0)
-    shared = alone - serial
-    # On two ranks, each has copies of a quarter of the weights.
-    repeated = 4 * (twice["seconds"] - once["seconds"])
-    copies = 4 * 8000 * 20_000 / 2
-    print(f"\nserial {serial:.1f} s, shared {shared:.1f} s, all copies {repeated:.1f} s")
-    table("Machines and weights", "Compute, s", "105 MB/s", "1,250 MB/s")
+def project(data: str, one: Any, once: Any, twice: Any) -> None:
+    """The time of an RBM as large as the largest share, plus that of a rank's bytes on the wire."""
+    # On two ranks, each has half as many copies as weights of its own.
+    a_copy, copies = 2 * (twice["seconds"] / once["seconds"] - 1), 4 * 8000 * 20_000 / 2
+    table("Machines and weights", "Compute, s", "MB from each", "At 105 MB/s", "At 1,250 MB/s")
     for count in (8, 64):
         hidden, visible = ceil(PANELS / count) / PANELS, ceil(BANDS / count) / BANDS
-        for name, found, extra in [("once", once, 0), ("twice", twice, visible * (1 - hidden))]:
-            compute = serial + shared * hidden + repeated * extra
+        own = fastest(1, data, CHAPTER | {"hidden": 128 * ceil(PANELS / count)})["seconds"]
+        for name, found, copied in [("once", once, 0), ("twice", twice, visible * (1 - hidden))]:
+            compute = own * (1 + a_copy * copied / hidden)
             total = sum(found["sent_bytes"][key] for key in ("states", "values", "sums", "weights"))
             # The copies are made once, and all else goes to each other rank.
-            each = (total - copies * (extra > 0)) * (count - 1) / count + 2 * copies * extra
-            ratios = [f"{alone / (compute + each / rate):.1f}×" for rate in (105e6, 1250e6)]
-            row(f"{count}, {name}", f"{compute:.1f}", *ratios)
+            each = (total - copies * (copied > 0)) * (count - 1) / count + 2 * copies * copied
+            ratios = [
+                f"{one['seconds'] / (compute + each / rate):.1f}×" for rate in (105e6, 1250e6)
+            ]
+            row(f"{count}, {name}", f"{compute:.1f}", f"{each / 1e6:.0f}", *ratios)
 
 
 def traffic() -> None:
@@ -109,11 +112,11 @@ def shapes() -> None:
     ]:
         data = noise(count, values, visible)
         layer = {"kind": "rbm", "visible": visible, "hidden": hidden, "batch": batch, "epochs": 1}
-        alone = min(train(1, data, layer)["seconds"] for _ in range(2))
+        alone = fastest(1, data, layer)["seconds"]
         for tcp in (False, True):
+            ways = ("once", "twice")
             seconds = [
-                min(train(2, data, layer, "--weights", way, tcp=tcp)["seconds"] for _ in range(2))
-                for way in ("once", "twice")
+                fastest(2, data, layer, "--weights", way, tcp=tcp)["seconds"] for way in ways
             ]
             chosen = train(2, data, layer, "--limit", "200", tcp=tcp)["chose_twice"]
             row(
@@ -128,14 +131,15 @@ def shapes() -> None:
 def images() -> None:
     """The layers that are split by images."""
     table("Layer", "One rank, s", "Two ranks", "Over TCP", "MB sent")
-    wide = {"kind": "patch-rbm", "filters": 800, "size": 6, "batch": 1024}
-    factor = {"kind": "cfa", "images": 2000, "epochs": 5}
-    for name, data, layer in [
+    wide: dict[str, Any] = {"kind": "patch-rbm", "filters": 800, "size": 6, "batch": 1024}
+    factor: dict[str, Any] = {"kind": "cfa", "images": 2000, "epochs": 5}
+    cases: list[tuple[str, str, dict[str, Any]]] = [
         ("Patch RBM, the defaults", "mnist", {"kind": "patch-rbm"}),
         ("Patch RBM, 800 of 6×6×3, batch 1,024", "cifar-10", wide),
         *[(f"`{way}`", "mnist", factor | {"inference": way}) for way in ("online-vb", "vb")],
         ("`gibbs`", "mnist", factor | {"inference": "gibbs", "burn_in": 2}),
-    ]:
+    ]
+    for name, data, layer in cases:
         alone = train(1, data, layer)["seconds"]
         runs = [train(2, data, layer, tcp=tcp) for tcp in (False, True)]
         ratios = [f"{alone / found['seconds']:.2f}×" for found in runs]
@@ -169,16 +173,16 @@ def streaming() -> None:
     with open(SCRATCH / "large.npy", "wb") as file:
         header = {"descr": "|u1", "fortran_order": False, "shape": (2_000_000, 32, 32, 3)}
         np.lib.format.write_array_header_1_0(file, header)
-        for copy in range(40):
-            file.write(np.roll(pixels, (copy // 8 - 2, copy % 8 - 4), (1, 2)).tobytes())
+        file.writelines(
+            np.roll(pixels, (copy // 8 - 2, copy % 8 - 4), (1, 2)).tobytes() for copy in range(40)
+        )
         os.fsync(file.fileno())
 
     table("One epoch", "Training, s", "Whole command, s", "Peak MB")
     write_recipe({"layer": [{"kind": "rbm", "visible": "gaussian", "hidden": 256, "epochs": 1}]})
     for name, cap, options in [("held", None, ["--memory", "8G"]), ("streamed", 10**9, [])]:
-        own, whole, peak = uncached(
-            cap, "train", "large.npy", "--recipe", "recipe.toml", "-o", name, *options
-        )
+        command = ["train", "large.npy", "--recipe", "recipe.toml", "-o", name, *options]
+        own, whole, peak = min(uncached(cap, *command) for _ in range(2))
         row(name, f"{own:.1f}", f"{whole:.1f}", f"{peak / 1e6:,.0f}")
     assert (SCRATCH / "held").read_bytes() == (SCRATCH / "streamed").read_bytes()
 
@@ -186,13 +190,13 @@ def streaming() -> None:
     classes = retinula("export", "model", "-o", "model.rtn")["classes"]
     (SCRATCH / "labels.txt").write_text("\n".join(classes * 200_000))
     table("Command", "Seconds", "Peak MB")
-    for command, *options in [
+    for name, *options in [
         ("features", "-o", "features.npy"),
         ("eval", "--labels", "labels.txt"),
         ("predict",),
     ]:
-        _, whole, peak = uncached(10**9, command, "model.rtn", "large.npy", *options)
-        row(command, f"{whole:.1f}", f"{peak / 1e6:,.0f}")
+        _, whole, peak = uncached(10**9, name, "model.rtn", "large.npy", *options)
+        row(name, f"{whole:.1f}", f"{peak / 1e6:,.0f}")
 
 
 if __name__ == "__main__":

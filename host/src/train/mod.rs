@@ -123,7 +123,9 @@ fn check_alike(
         ("vector instructions; use machines of one kind", format!("{vectors:?}")),
         ("images", format!("{images:?}")),
         ("recipes", format!("{layers:?} {:?}", recipe.features)),
-        ("options", format!("{:?}", (options.seed, options.holding, options.checkpoint.is_some()))),
+        ("seeds", options.seed.to_string()),
+        ("--weights", format!("{:?}", options.holding)),
+        ("checkpoints", options.checkpoint.is_some().to_string()),
     ] {
         let all = ranks.gather(&[crc32fast::hash(own.as_bytes())]);
         if let Some(other) = all.iter().position(|&other| other != all[0]) {
