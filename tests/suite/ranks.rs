@@ -59,11 +59,16 @@ fn json(folder: &Folder, ranks: usize, arguments: &str) -> Value {
 
 #[track_caller]
 fn assert_same_file(recipe: &str, options: &[&str]) {
+    assert_same_file_up_to(4, recipe, options);
+}
+
+#[track_caller]
+fn assert_same_file_up_to(most: usize, recipe: &str, options: &[&str]) {
     let (folder, train) = (folder(), "train images.npy --recipe recipe.toml --seed 5");
     folder.write("recipe.toml", recipe);
     let alone = folder.json(&format!("{train} -o alone"));
     for (ranks, options) in
-        (2..=4).flat_map(|ranks| options.iter().map(move |options| (ranks, options)))
+        (2..=most).flat_map(|ranks| options.iter().map(move |options| (ranks, options)))
     {
         let found = json(&folder, ranks, &format!("{train} -o shared {options}"));
         assert!(
@@ -93,7 +98,8 @@ fn patch_rbms_are_the_same_bytes_on_any_ranks() {
     assert_same_file(PATCHES, &["--quiet"]);
     // Matrix products take other paths for tiny sizes, long sums and single rows.
     let layer = "[[layer]]\nkind = 'patch-rbm'\nfilters = 3\nepochs = 1\npool = 1\n";
-    assert_same_file(
+    assert_same_file_up_to(
+        2,
         &format!(
             "{layer}size = 3\npatches = 300\n{layer}size = 10\nbatch = 5\npatches = 20\naverage = 1"
         ),

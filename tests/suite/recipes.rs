@@ -105,7 +105,7 @@ fn a_recipe_saved_on_windows_trains_as_the_clean_one() {
 }
 
 #[test]
-fn every_built_in_recipe_trains_by_name() {
+fn every_built_in_recipe_is_found_by_name_and_trains() {
     let folder = Folder::with_figures();
     assert_eq!(
         Recipe::built_in().map(|(name, _)| name).collect::<Vec<_>>(),
@@ -113,12 +113,15 @@ fn every_built_in_recipe_trains_by_name() {
     );
     for (name, text) in Recipe::built_in() {
         let size = if text.contains("size") { 20 } else { 6 };
-        assert!(
-            folder.json(&format!(
-                "train train.npy --limit 20 --size {size} --recipe {name} -o model"
-            ))["reconstruction_error"]
-                .is_f64()
-        );
+        // Sliding layers take as long on few images as on many, so those are cut short.
+        let short = text
+            .replace("\"patch-rbm\"", "\"patch-rbm\"\npatches = 2000")
+            .replace("\"cfa\"", "\"cfa\"\nwarm_up = 8\nepochs = 2");
+        folder.write("short.toml", &short);
+        assert_eq!(Recipe::find(name.as_ref()).unwrap(), Recipe::parse(text, name).unwrap());
+        let recipe = if short == text { name } else { "short.toml" };
+        let train = format!("train train.npy --limit 20 --size {size} --recipe {recipe} -o model");
+        assert!(folder.json(&train)["reconstruction_error"].is_f64());
     }
     folder.fails(
         "train train.npy --recipe deep -o model",
