@@ -57,12 +57,18 @@ def chapter() -> None:
     """The chapter's benchmark on one rank and on two, and a projection from it."""
     table("Units", "Ranks", "Seconds", "Ratio", "Peak MB", "States", "Values", "Sums", "Weights")
     for visible in ("gaussian", "binary"):
-        data, layer, runs = noise(8000, 8000, visible), CHAPTER | {"visible": visible}, []
+        data, layer = noise(8000, 8000, visible), CHAPTER | {"visible": visible}
         cases = [("1", 1, "once"), ("2, once", 2, "once"), ("2, twice", 2, "twice")]
-        for name, ranks, weights in cases + [("2, once, TCP", 2, "once")] * (visible == "binary"):
-            runs.append(
-                found := fastest(ranks, data, layer, "--weights", weights, tcp="TCP" in name)
-            )
+        cases += [("2, once, TCP", 2, "once")] * (visible == "binary")
+        rounds = [
+            [
+                train(ranks, data, layer, "--weights", way, tcp="TCP" in name)
+                for name, ranks, way in cases
+            ]
+            for _ in range(3)
+        ]
+        runs = [min(own, key=lambda found: found["seconds"]) for own in zip(*rounds, strict=True)]
+        for (name, *_), found in zip(cases, runs, strict=True):
             ratio, peak = runs[0]["seconds"] / found["seconds"], f"{found['peak'] / 1e6:,.0f}"
             row(visible, name, f"{found['seconds']:.1f}", f"{ratio:.2f}×", peak, *sent(found))
     project(data, *runs[:3])
@@ -180,10 +186,15 @@ def streaming() -> None:
 
     table("One epoch", "Training, s", "Whole command, s", "Peak MB")
     write_recipe({"layer": [{"kind": "rbm", "visible": "gaussian", "hidden": 256, "epochs": 1}]})
-    for name, cap, options in [("held", None, ["--memory", "8G"]), ("streamed", 10**9, [])]:
-        command = ["train", "large.npy", "--recipe", "recipe.toml", "-o", name, *options]
-        own, whole, peak = min(uncached(cap, *command) for _ in range(2))
-        row(name, f"{own:.1f}", f"{whole:.1f}", f"{peak / 1e6:,.0f}")
+    command = ["train", "large.npy", "--recipe", "recipe.toml", "-o"]
+    rounds = [
+        (uncached(None, *command, "held", "--memory", "8G"), uncached(10**9, *command, "streamed"))
+        for _ in range(3)
+    ]
+    for name, runs in zip(("held", "streamed"), zip(*rounds, strict=True), strict=True):
+        own, whole, peak = zip(*runs, strict=True)
+        times = [", ".join(f"{seconds:.1f}" for seconds in each) for each in (own, whole)]
+        row(name, *times, f"{max(peak) / 1e6:,.0f}")
     assert (SCRATCH / "held").read_bytes() == (SCRATCH / "streamed").read_bytes()
 
     retinula("fit", "streamed", "cifar-10", "--limit", 5000, "-o", "model")
