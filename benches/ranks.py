@@ -192,9 +192,9 @@ def streaming() -> None:
         for _ in range(3)
     ]
     for name, runs in zip(("held", "streamed"), zip(*rounds, strict=True), strict=True):
-        own, whole, peak = zip(*runs, strict=True)
-        times = [", ".join(f"{seconds:.1f}" for seconds in each) for each in (own, whole)]
-        row(name, *times, f"{max(peak) / 1e6:,.0f}")
+        *series, peaks = zip(*runs, strict=True)
+        times = [", ".join(f"{seconds:.1f}" for seconds in each) for each in series]
+        row(name, *times, f"{max(peaks) / 1e6:,.0f}")
     assert (SCRATCH / "held").read_bytes() == (SCRATCH / "streamed").read_bytes()
 
     retinula("fit", "streamed", "cifar-10", "--limit", 5000, "-o", "model")
