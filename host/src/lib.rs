@@ -20,6 +20,7 @@ pub mod boltzmann;
 pub mod budget;
 mod bundle;
 pub mod c;
+pub mod cli;
 mod cores;
 pub mod data;
 mod error;

@@ -3,16 +3,16 @@
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::PathBuf;
 
-use retinula::data::{Labels, Part};
-use retinula::evaluate::{Detection, Evaluation};
-use retinula::infer::{AnyModel, Prediction};
-use retinula::learn::Learned;
-use retinula::progress::Bar;
-use retinula::{Error, Result};
 use serde_json::json;
 
 use super::Global;
 use super::options::Data;
+use crate::data::{Labels, Part};
+use crate::evaluate::{Detection, Evaluation};
+use crate::infer::{AnyModel, Prediction};
+use crate::learn::Learned;
+use crate::progress::Bar;
+use crate::{Error, Result};
 
 /// The most bytes of answers that wait in memory. More go to a temporary file.
 const HELD_ANSWERS: usize = 32 << 20;

@@ -4,14 +4,14 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use ndarray::Axis;
-use retinula::boltzmann::{self, Annealing, Scores, Start};
-use retinula::data::{Split, Values, npy};
-use retinula::model::Model;
-use retinula::{Result, files, picture};
 use serde_json::json;
 
 use super::Global;
 use super::options::{self, Data};
+use crate::boltzmann::{self, Annealing, Scores, Start};
+use crate::data::{Split, Values, npy};
+use crate::model::Model;
+use crate::{Result, files, picture};
 
 #[derive(clap::Args)]
 pub struct Sample {

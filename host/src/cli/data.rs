@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
-use retinula::data::{Sizing, Split, named, npy};
-use retinula::{Error, Result};
 use serde_json::json;
 
 use super::Global;
 use super::options::{Data, Resizing};
+use crate::data::{Sizing, Split, named, npy};
+use crate::{Error, Result};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -3,18 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use retinula::data::{self, Dataset, Images, Input, Labels, Split, shapes};
-use retinula::export::export;
-use retinula::infer::AnyModel;
-use retinula::inspect::Summary;
-use retinula::recipe::{DEFAULT_SIZING, Recipe};
-use retinula::rtn::Rtn;
-use retinula::verify::{self, BOARDS, Board, BoardError, Report, Target};
-use retinula::{Error, Result, files, fit, picture, progress, train};
 use serde_json::json;
 
 use super::options::{self, Reading};
 use super::{Global, print_line};
+use crate::data::{self, Dataset, Images, Input, Labels, Split, shapes};
+use crate::export::export;
+use crate::infer::AnyModel;
+use crate::inspect::Summary;
+use crate::recipe::{DEFAULT_SIZING, Recipe};
+use crate::rtn::Rtn;
+use crate::verify::{self, BOARDS, Board, BoardError, Report, Target};
+use crate::{Error, Result, files, fit, picture, progress, train};
 
 const GENERATED_IMAGES: usize = 7500;
 /// Of data with no test split, one image in this many is kept for testing.

@@ -2,22 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use retinula::budget::{Budget, Job, Report};
-use retinula::c::{self, Library};
-use retinula::data::{self, Images, Input, Labels, Split};
-use retinula::export::{self, repacked, with_learning};
-use retinula::infer::is_integer_model;
-use retinula::inspect::Summary;
-use retinula::model::Model;
-use retinula::network::{Network, Stage};
-use retinula::quantize::Bits;
-use retinula::rtn::Rtn;
-use retinula::{Core, Error, Result, files, progress};
 use retinula_kernel::format::Packing;
 use serde_json::json;
 
 use super::Global;
 use super::options::{self, Reading};
+use crate::budget::{Budget, Job, Report};
+use crate::c::{self, Library};
+use crate::data::{self, Images, Input, Labels, Split};
+use crate::export::{self, repacked, with_learning};
+use crate::infer::is_integer_model;
+use crate::inspect::Summary;
+use crate::model::Model;
+use crate::network::{Network, Stage};
+use crate::quantize::Bits;
+use crate::rtn::Rtn;
+use crate::{Core, Error, Result, files, progress};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,14 +1,14 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use retinula::data::{Augmentation, Split};
-use retinula::fit::{self, Chosen, HeadKind};
-use retinula::model::Model;
-use retinula::{Error, Result};
 use serde::Serialize;
 
 use super::Global;
 use super::options::{self, Data};
+use crate::data::{Augmentation, Split};
+use crate::fit::{self, Chosen, HeadKind};
+use crate::model::Model;
+use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

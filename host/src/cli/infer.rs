@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use ndarray::Array1;
-use retinula::data::{self, Images, Input, Part, Split, Values, npy};
-use retinula::infer::AnyModel;
-use retinula::model::Model;
-use retinula::progress::Bar;
-use retinula::{Error, Result, files, picture, progress};
 use serde_json::json;
 
 use super::Global;
 use super::options::{Data, Reading};
+use crate::data::{self, Images, Input, Part, Split, Values, npy};
+use crate::infer::AnyModel;
+use crate::model::Model;
+use crate::progress::Bar;
+use crate::{Error, Result, files, picture, progress};
 
 #[derive(clap::Args)]
 pub struct Features {

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use retinula::data::{Images, Labels, Split};
-use retinula::fit::{FALSE_ALARMS, per_million};
-use retinula::learn::{Goal, Lesson};
-use retinula::rtn::Rtn;
-use retinula::{Error, Result, files};
 use serde_json::json;
 
 use super::Global;
 use super::options::{self, Data};
+use crate::data::{Images, Labels, Split};
+use crate::fit::{FALSE_ALARMS, per_million};
+use crate::learn::{Goal, Lesson};
+use crate::rtn::Rtn;
+use crate::{Error, Result, files};
 
 /// What a chip can learn.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -13,14 +13,15 @@ mod pick;
 mod train;
 mod verify;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{ErrorKind, Write, stdout};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use retinula::ranks::{Launch, Ranks};
-use retinula::{Error, Result, progress};
+
+use crate::ranks::{Launch, Ranks};
+use crate::{Error, Result, progress};
 
 /// Learns image features without labels, and runs them on microcontrollers.
 #[derive(Parser)]
@@ -109,8 +110,11 @@ enum Command {
     Data(data::Command),
 }
 
-pub fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+/// Runs the `retinula` command, whose name is the first argument, and gives its exit status.
+///
+/// It sets up the process's threads and may exit, so it is for a process that does nothing else.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Cli { command, global } = Cli::parse_from(arguments);
     let launch =
         if let Command::Train(_) = command { Launch::join() } else { Ok(Launch::default()) };
     let launch = match launch {
@@ -124,10 +128,10 @@ pub fn main() -> ExitCode {
         Err(error) => return fail(error, launch.ranks()),
     }
     launch.finish();
-    ExitCode::SUCCESS
+    0
 }
 
-fn fail(error: Error, ranks: Ranks) -> ExitCode {
+fn fail(error: Error, ranks: Ranks) -> u8 {
     if ranks.is_first() {
         eprintln!("error: {error}");
     } else {
@@ -135,7 +139,7 @@ fn fail(error: Error, ranks: Ranks) -> ExitCode {
         std::thread::sleep(Duration::from_secs(2));
         eprintln!("error on rank {}: {error}", ranks.index());
     }
-    ExitCode::FAILURE
+    1
 }
 
 fn run(command: Command, global: &Global, launch: &Launch) -> Result<()> {

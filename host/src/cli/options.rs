@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use retinula::data::{
+use crate::data::{
     self, ChannelOrder, Dataset, Images, Input, Labels, Part, Sizing, Split, Target, ValueRange,
 };
-use retinula::infer::AnyModel;
-use retinula::progress::Bar;
-use retinula::recipe::Size;
-use retinula::verify::{BOARDS, Board};
-use retinula::{Result, Shape, files, progress};
+use crate::infer::AnyModel;
+use crate::progress::Bar;
+use crate::recipe::Size;
+use crate::verify::{BOARDS, Board};
+use crate::{Result, Shape, files, progress};
 
 /// `DATA`, and how to read it.
 #[derive(clap::Args)]

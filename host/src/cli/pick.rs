@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use retinula::data::{Split, picked};
-use retinula::infer::AnyModel;
-use retinula::{Error, Result, files, fit, progress};
 use serde_json::json;
 
 use super::Global;
 use super::options::{self, Data};
+use crate::data::{Split, picked};
+use crate::infer::AnyModel;
+use crate::{Error, Result, files, fit, progress};
 
 #[derive(clap::Args)]
 pub struct Args {

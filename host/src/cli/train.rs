@@ -2,16 +2,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use retinula::data::{self, Images, Input, PART_BYTES, Source, Split};
-use retinula::model::Model;
-use retinula::ranks::Ranks;
-use retinula::recipe::{DEFAULT_SIZING, Recipe};
-use retinula::train::{HeldOut, Holding, Point};
-use retinula::{Error, Result, progress, train};
 use serde_json::json;
 
 use super::Global;
 use super::options::{self, Data, Resizing};
+use crate::data::{self, Images, Input, PART_BYTES, Source, Split};
+use crate::model::Model;
+use crate::ranks::Ranks;
+use crate::recipe::{DEFAULT_SIZING, Recipe};
+use crate::train::{HeldOut, Holding, Point};
+use crate::{Error, Result, progress, train};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,15 +1,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use retinula::data::Split;
-use retinula::rtn::Rtn;
-use retinula::verify::{self, Board, BoardError, Firmware, Target};
-use retinula::{Error, Result, files};
 use serde_json::json;
 
 use super::Global;
 use super::learn::{Examples, Settings, Subject};
 use super::options::{self, Data};
+use crate::data::Split;
+use crate::rtn::Rtn;
+use crate::verify::{self, Board, BoardError, Firmware, Target};
+use crate::{Error, Result, files};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("where").args(["board", "port"]).required(true))]

@@ -49,6 +49,8 @@ pub fn download(url: &str, files: &[File], folder: &Path) -> Result<()> {
 }
 
 fn fetch(url: &str, sha256: &str, path: &Path) -> Outcome {
+    // An error means that the program has chosen its cryptography already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let agent = ureq::Agent::config_builder()
         .timeout_connect(Some(Duration::from_secs(20)))
         .timeout_recv_response(Some(Duration::from_secs(60)))
