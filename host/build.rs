@@ -1,5 +1,5 @@
-//! Embeds the sources of the firmware and the C library, and the built-in recipes, so that an installed `retinula` needs no
-//! checkout.
+//! Embeds the sources of the firmware, the C library and a new project, and the built-in recipes, so
+//! that an installed `retinula` needs no checkout.
 //!
 //! `cargo package` leaves out a crate's siblings but follows links, so `bundle/` links to them. It
 //! also leaves out any folder with a `Cargo.toml`, so the manifests are linked as `manifest.toml`.
@@ -9,11 +9,16 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 19] = [
+    "examples/rust/Cargo.toml",
+    "examples/rust/README.md",
+    "examples/rust/build.rs",
+    "examples/rust/src",
     "firmware/.cargo",
     "firmware/Cargo.lock",
     "firmware/Cargo.toml",
     "firmware/build.rs",
+    "firmware/memory",
     "firmware/src",
     "kernel/Cargo.toml",
     "kernel/build.rs",

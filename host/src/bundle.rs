@@ -7,9 +7,14 @@ use std::process::Command;
 use crate::verify::BoardError;
 use crate::{Core, Error, Result, files, progress};
 
-/// The sources of the kernel, its C library and the firmware, and the built-in recipes. Each has its path
-/// in the repository and its text.
+/// The sources of the kernel, its C library, the firmware and a new project, and the built-in recipes.
+/// Each has its path in the repository and its text.
 pub const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/bundle.rs"));
+
+/// The text of one of [`FILES`].
+pub fn text(path: &str) -> &'static str {
+    FILES.iter().find(|(found, _)| *found == path).expect("a bundled file").1
+}
 
 /// What to build.
 pub struct Build<'a> {
@@ -54,7 +59,10 @@ impl Sources {
         }
 
         let (mut cargo, package) = (Command::new("cargo"), self.folder.join(build.package));
-        cargo.args(["build", "--release", "--locked", "--quiet", "--target-dir", "target"]);
+        cargo.args(["build", "--release", "--locked", "--quiet"]);
+        // The packages share their dependencies' builds.
+        let built = self.folder.join("target");
+        cargo.arg("--target-dir").arg(&built);
         cargo.args(["--target", target, "--no-default-features"]).current_dir(&package);
         cargo.args(["--features", &build.features.join(",")]);
         // Settings that are meant for the workstation would replace the chip's own.
@@ -74,7 +82,7 @@ impl Sources {
             let messages = String::from_utf8_lossy(&output.stderr);
             return Err(failed(format!("\n{}", messages.trim_end())).into());
         }
-        let path = package.join("target").join(target).join("release").join(file);
+        let path = built.join(target).join("release").join(file);
         fs::read(&path).map_err(Error::io(&path))
     }
 }

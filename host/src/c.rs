@@ -27,8 +27,7 @@ pub struct Library {
 impl Library {
     /// The text of `retinula.h`.
     pub fn header() -> &'static str {
-        let found = bundle::FILES.iter().find(|(path, _)| *path == "kernel/c/retinula.h");
-        found.expect("a bundled header").1
+        bundle::text("kernel/c/retinula.h")
     }
 
     /// Builds it with Cargo, and gives its bytes.

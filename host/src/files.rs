@@ -78,10 +78,11 @@ impl NewFolder {
     }
 }
 
-/// Fails now, before any long work, if `output` cannot be written or is one of `inputs`.
+/// Fails now, before any long work, if `output` cannot be written, or is one of `inputs` or a
+/// file of their data.
 pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     if let Ok(target) = fs::canonicalize(output)
-        && inputs.into_iter().any(|input| fs::canonicalize(input).is_ok_and(|path| path == target))
+        && inputs.into_iter().any(|input| crate::data::includes(input, &target))
     {
         let output = output.display();
         return Err(Error::Setting(format!("{output} is an input; choose another output file")));

@@ -39,6 +39,7 @@ pub mod model;
 pub mod network;
 pub mod picture;
 pub mod progress;
+pub mod project;
 pub mod quantize;
 pub mod ranks;
 pub mod recipe;

@@ -85,8 +85,15 @@ impl Recipe {
 
     /// Reads a file or, if there is none of that name, a built-in recipe.
     pub fn find(name: &Path) -> Result<Self> {
-        if name.is_file() {
+        if let Some(file) = name.metadata().ok().filter(|file| file.is_file()) {
+            Error::check_limit(
+                format!("bytes in the recipe {}", name.display()),
+                file.len(),
+                1 << 20,
+            )?;
             let text = files::text(&std::fs::read(name).map_err(Error::io(name))?, name)?;
+            // TOML has no lone carriage returns, with which old editors end lines.
+            let text = text.replace("\r\n", "\n").replace('\r', "\n");
             return Self::parse(&text, &name.display().to_string());
         }
         match Self::built_in().find(|(built_in, _)| name == *built_in) {
@@ -105,7 +112,8 @@ impl Recipe {
             let before = text.as_bytes().get(..offset).unwrap_or_default();
             let line = before.iter().filter(|&&byte| byte == b'\n').count();
             let shown = text.lines().nth(line).unwrap_or_default().trim();
-            Error::Recipe(format!("{origin}, line {}: {problem}\n    {shown}", line + 1))
+            let hint = hint(&problem, shown).map(|hint| format!("\n{hint}")).unwrap_or_default();
+            Error::Recipe(format!("{origin}, line {}: {problem}\n    {shown}{hint}", line + 1))
         })
     }
 
@@ -133,7 +141,7 @@ impl Recipe {
                 ("layer", _) => return Err(fault("start each layer with [[layer]]".into())),
                 (key, _) => {
                     return Err(fault(format!(
-                        "unknown key `{key}`, expected `tile`, `size`, `pad`, [[layer]] or [features]"
+                        "unknown key `{key}`, expected `tile`, `size`, `pad`, `layer` or `features`"
                     )));
                 }
             }
@@ -160,6 +168,33 @@ fn parse_layer(mut layer: Spanned<DeValue>) -> Result<Settings, Fault> {
         offset,
         problem: format!("unknown kind `{kind}`, expected one of `{kinds}`"),
     })
+}
+
+/// What the writer of a faulty `line` may have meant.
+fn hint(problem: &str, line: &str) -> Option<String> {
+    // Serde's messages, and ours, quote the unknown word and then the known ones.
+    let mut quoted = problem.split('`').skip(1).step_by(2);
+    if let Some(word) = quoted.next().filter(|_| problem.starts_with("unknown")) {
+        let word = word.to_lowercase();
+        let likeness = |known| (strsim::jaro_winkler(&word, known), known);
+        let (likeness, nearest) = quoted.map(likeness).max_by(|a, b| a.0.total_cmp(&b.0))?;
+        return (likeness > 0.7).then(|| format!("did you mean `{nearest}`?"));
+    }
+    let value = line.split('#').next()?.split_once('=').map(|(_, value)| value.trim());
+    let is_number = |text: &str| text.parse::<f64>().is_ok();
+    let hint = match value {
+        _ if line.contains(['“', '”', '„', '‘', '’']) => "use straight quotes: \"",
+        _ if line.contains(['\u{A0}', '\u{200B}']) => {
+            "this line has a space that is not a plain one"
+        }
+        Some(value) if value.contains(',') && is_number(&value.replace(',', "")) => {
+            "write a number with a decimal point, and without separators"
+        }
+        Some("True" | "False" | "TRUE" | "FALSE" | "yes" | "no") => "write true or false",
+        None if line.contains(':') => "write key = value",
+        _ => return None,
+    };
+    Some(hint.into())
 }
 
 /// A mistake at a place in a recipe's text.

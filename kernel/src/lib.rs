@@ -48,7 +48,7 @@ pub use anomaly::Anomaly;
 pub use error::Error;
 pub use frame::{Frame, PixelFormat};
 pub use learn::{Classes, Goal, Learner, Match, Normal};
-pub use model::{LayerInfo, Model, required_scratch, scratch_bytes};
+pub use model::{LayerInfo, Model, input_bytes, required_scratch, scratch_bytes};
 pub use output::Output;
 pub use resize::{Area, resize, resize_padded};
 pub use shape::{Pooling, Shape, Window};

@@ -54,7 +54,18 @@ pub struct LayerInfo<'a> {
 ///
 /// Gives 0 for bytes too short to be a model, which [`Model::open`] then refuses.
 pub const fn scratch_bytes(file: &[u8]) -> usize {
-    match file.split_at_checked(offset_of!(Header, scratch_bytes)) {
+    word_at(file, offset_of!(Header, scratch_bytes))
+}
+
+/// As [`scratch_bytes`], for the bytes of the image that the model takes.
+pub const fn input_bytes(file: &[u8]) -> usize {
+    word_at(file, offset_of!(Header, input.height))
+        .saturating_mul(word_at(file, offset_of!(Header, input.width)))
+        .saturating_mul(word_at(file, offset_of!(Header, input.channels)))
+}
+
+const fn word_at(file: &[u8], offset: usize) -> usize {
+    match file.split_at_checked(offset) {
         Some((_, &[a, b, c, d, ..])) => u32::from_le_bytes([a, b, c, d]) as usize,
         _ => 0,
     }

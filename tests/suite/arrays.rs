@@ -30,7 +30,7 @@ pub fn idx(shape: &[u32], data: &[u8]) -> Vec<u8> {
     [0, 0, 8, shape.len() as u8].into_iter().chain(sides).chain(data.iter().copied()).collect()
 }
 
-fn values(dataset: &Dataset) -> Vec<f64> {
+pub fn values(dataset: &Dataset) -> Vec<f64> {
     dataset.values.to_doubles().into_iter().collect()
 }
 
@@ -208,6 +208,9 @@ fn labels_are_read_from_arrays_and_from_text_as_people_save_it() {
         "\u{FEFF}2\r\n 0 \r\n\"1\"\r\n\r\n".into(),
         "2.000000000000000000e+00\n0.0\n1".into(),
         utf16("\u{FEFF}2\r\n0\r\n1\r\n"),
+        "Label\r2\r0\r1".into(),
+        "ImageId,Label\n1,2\n2,0\n3,1\n".into(),
+        "My labels;\n;class\n0;2,0\n1;0,0\n2;1,0\n".into(),
     ];
     let folder = Folder::new();
     folder.write("images.npy", npy_bytes("|u1", false, &[3, 1], &[0; 3]));
@@ -217,11 +220,12 @@ fn labels_are_read_from_arrays_and_from_text_as_people_save_it() {
     }
     for (text, said) in [
         ("1\n2", "2 labels for the 3 images"),
-        ("label\n1\n2\n3", "header"),
-        ("1\n\n2", "label 2"),
-        ("a,1\nb,2\nc,3", "one column"),
+        ("kind of thing\n1\n2\n3", "header"),
+        ("1\n\n2", "2 labels for the 3 images"),
+        ("a,1\nb,2\nc,3", "line 1: expected 0 for `a`"),
+        ("id,label\n1,a\n3,b\n2,c", "line 3: expected 2 for `3`"),
+        ("id,label\n1,a\n2,\n3,c", "line 3: there is no label"),
         ("a.png 1\nb.png 2\nc.png 3", "without a file name"),
-        ("1\r\r2", "label 2"),
         (&(0..30).map(|i| format!("{i}.5\n")).collect::<String>(), "30 different fractions"),
     ] {
         folder.write("labels", text);

@@ -109,6 +109,9 @@ fn the_wrong_file_is_named_as_such_and_no_input_is_overwritten() {
         folder.fails("inspect damaged", &["damaged", "checksum"]);
     }
 
+    folder.write("run.checkpoint", folder.read("train.npy"));
+    folder.write("frames/cats/1.png", "");
+    folder.write("data-sets/mnist/train-images-idx3-ubyte", crate::arrays::idx(&[1, 1, 1], &[0]));
     let before = ["train.npy", "model", "train.txt"].map(|name| folder.read(name));
     for command in [
         "train train.npy -o ./train.npy",
@@ -116,6 +119,12 @@ fn the_wrong_file_is_named_as_such_and_no_input_is_overwritten() {
         "features model train.npy -o model",
         "data convert train.npy -o train.npy",
         "fit model train.npy --labels train.txt -o train.txt",
+        "predict model train.npy -o train.npy",
+        "train run.checkpoint -o run",
+        "train frames -o frames/cats/1.png",
+        "inspect model --data frames --pictures frames/cats",
+        "train mnist -o data-sets/mnist/train-images-idx3-ubyte",
+        "features model data-sets/mnist -o data-sets/mnist/../mnist/train-images-idx3-ubyte",
     ] {
         folder.fails(command, &["is an input"]);
     }

@@ -9,7 +9,16 @@ use crate::support::{Folder, assert_mentions, input, noise, try_train};
 #[test]
 fn a_mistake_is_shown_with_its_line() {
     let cases = [
-        ("[[layer]]\nkind = 'rbm'\nhiden = 5", &["line 3", "hiden = 5", "`hidden`"][..]),
+        ("[[layer]]\nkind = 'rbm'\nhiden = 5", &["line 3", "hiden = 5", "mean `hidden`?"][..]),
+        ("[[layer]]\nkind = 'cfa'\nsize = 5\nfilter = 3", &["line 4", "mean `filters`?"]),
+        ("[[layer]]\nkind = 'rbm'\nLearning-Rate = 5", &["line 3", "mean `learning_rate`?"]),
+        ("[[layer]]\nkind = 'patch_rbm'", &["line 2", "mean `patch-rbm`?"]),
+        ("[[layer]]\nkind = 'rbm'\nvisible = 'Gauss'", &["line 3", "mean `gaussian`?"]),
+        ("[[layers]]\nkind = 'rbm'", &["line 1", "mean `layer`?"]),
+        ("[[layer]]\nkind = “rbm”", &["line 2", "straight quotes"]),
+        ("[[layer]]\nkind = 'rbm'\nmomentum = 0,5", &["line 3", "decimal point"]),
+        ("[[layer]]\nkind = 'rbm'\nwhiten = True", &["line 3", "true or false"]),
+        ("[[layer]]\nkind: rbm", &["line 2", "key = value"]),
         ("[[layer]]\nkind = 'rbm'\n\nhidden = -5", &["line 4", "-5"]),
         ("[[layer]]\nkind = 'rbm'\nvisible = 'real'", &["line 3", "`gaussian`"]),
         ("[[layer]]\nkind = 'patch-rbm'\nsize = '6x6'", &["line 3", "[height, width]"]),

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::process::Command;
 
 use image::{ImageBuffer, Luma, RgbImage};
 use ndarray::ArrayD;
@@ -88,10 +87,9 @@ fn every_command_that_streams_works_in_less_memory_than_its_data_takes() {
     // No copy of such an array is needed.
     let cache = folder.write("not-a-folder", "");
     let capped = |arguments: &str| {
-        let mut command = Command::new("sh");
-        command.args(["-c", "ulimit -d 240000; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_retinula")]);
-        command.args(arguments.split(' ')).args(["--threads", "2"]).env("RETINULA_CACHE", &cache);
-        let output = command.current_dir(folder.path("")).output().unwrap();
+        let mut command = folder.capped(arguments, "ulimit -d 240000");
+        let output =
+            command.args(["--threads", "2"]).env("RETINULA_CACHE", &cache).output().unwrap();
         String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
     };
 
@@ -165,6 +163,12 @@ fn every_kind_of_data_streams_to_the_images_that_it_loads_as() {
     let classes = Vec::from_iter((0..23).map(|image| (image * image % 3) as u8));
     folder.write("idx/train-labels-idx1-ubyte", idx(&[23], &classes));
     folder.write("labels.txt", String::from_iter(classes.iter().map(|class| format!("{class}\n"))));
+    let rows = bytes.chunks(48).zip(&classes).map(|(row, class)| format!("{class},{row:?}\n"));
+    folder.write(
+        "rows.csv",
+        format!("label{}\n{}", ",p".repeat(48), String::from_iter(rows).replace(['[', ']'], "")),
+    );
+    folder.write("list.txt", "3.png,a\n4.png,b\n9.png,a\n10.png,2\n0.png,0\n");
     folder.write("plain-idx", idx(&[23, 8, 6], &bytes));
     for batch in 1..=2 {
         let records = (0..5)
@@ -211,11 +215,18 @@ fn every_kind_of_data_streams_to_the_images_that_it_loads_as() {
         ] {
             assert_streams_as_it_loads(&folder, name, &options);
         }
-        for (name, labels) in
-            [("floats.npy", true), ("idx", false), ("cifar", false), ("pictures", false)]
-        {
-            let labels = labels.then(|| folder.path("labels.txt"));
-            let labelled = Options { labelled: true, labels, ..options.clone() };
+        for (name, labels) in [
+            ("floats.npy", Some("labels.txt")),
+            ("rows.csv", Some("labels.txt")),
+            ("deep", Some("list.txt")),
+            ("rows.csv", None),
+            ("idx", None),
+            ("cifar", None),
+            ("pictures", None),
+        ] {
+            let labels = labels.map(|name| folder.path(name));
+            let shape = (name == "rows.csv").then(|| Shape::new(8, 6, 1));
+            let labelled = Options { labelled: true, labels, shape, ..options.clone() };
             assert_streams_as_it_loads(&folder, name, &labelled);
             assert_streams_as_it_loads(
                 &folder,

@@ -140,6 +140,19 @@ impl Folder {
         command
     }
 
+    /// As [`Self::command`], after a shell has run `limits`.
+    pub fn capped(&self, arguments: &str, limits: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args([
+            "-c",
+            &format!("{limits}; exec \"$@\""),
+            "sh",
+            env!("CARGO_BIN_EXE_retinula"),
+        ]);
+        command.args(arguments.split(' ')).current_dir(self.0.path());
+        command
+    }
+
     /// The standard output of a command that must succeed.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> String {

@@ -1,18 +1,18 @@
 //! The commands that ask a head, or a learned state, for its answers.
 
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::PathBuf;
 
 use serde_json::json;
 
 use super::Global;
 use super::options::Data;
-use crate::data::{Labels, Part};
+use crate::data::{Labels, Part, sheet};
 use crate::evaluate::{Detection, Evaluation};
 use crate::infer::{AnyModel, Prediction};
 use crate::learn::Learned;
 use crate::progress::Bar;
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 
 /// The most bytes of answers that wait in memory. More go to a temporary file.
 const HELD_ANSWERS: usize = 32 << 20;
@@ -149,17 +149,25 @@ fn confusion_table(classes: &[String], rows: &[Vec<usize>]) -> String {
 pub struct Predict {
     #[command(flatten)]
     answerer: Answerer,
+    /// Write the answers as CSV, which a spreadsheet opens and --labels reads
+    #[arg(short, long, value_name = "FILE.csv", conflicts_with = "json")]
+    output: Option<PathBuf>,
     #[command(flatten)]
     data: Data,
 }
 
 impl Predict {
     pub fn run(mut self, global: &Global) -> Result<()> {
+        let Answerer { model, state } = &self.answerer;
+        let inputs = Vec::from_iter(state.iter().chain([model]).map(PathBuf::as_path));
+        self.output.iter().try_for_each(|path| self.data.check_output(path, &inputs))?;
         let model = self.answerer.load(&mut self.data)?;
         let (classes, map_shape) = (model.classes(), model.map_shape());
         let line = |(source, Prediction { class, score, map }): (&String, _)| {
             let class: &String = &classes[class];
-            if !global.json {
+            if self.output.is_some() {
+                return format!("{},{score:.4}", sheet::text_cells([&**source, class]));
+            } else if !global.json {
                 return format!("{}\t{}\t{score:.4}", printable(source), printable(class));
             }
             let mut json = json!({"source": source, "class": class, "score": score});
@@ -181,6 +189,13 @@ impl Predict {
         };
         self.data.each_input(&model, "predicting", |ask| ask.sourced = true, answer)?;
         lines.rewind().map_err(Error::io(&folder))?;
+        if let Some(path) = &self.output {
+            // Without the byte order mark, Excel would not take the text for UTF-8.
+            let mut table = "\u{FEFF}source,class,score\n".as_bytes().chain(lines.get_mut());
+            return files::write_with(path, |file| {
+                io::copy(&mut table, file).map(drop).map_err(Error::io(path))
+            });
+        }
         let printed = io::copy(lines.get_mut(), &mut io::stdout().lock());
         printed.map(drop).map_err(Error::io("standard output".as_ref()))
     }

@@ -95,7 +95,7 @@ impl Inspect {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = AnyModel::load(&self.model)?;
         if let Some(path) = &self.filters {
-            files::check_output(path, [&*self.model])?;
+            files::check_output(path, self.data.as_deref().into_iter().chain([&*self.model]))?;
             let AnyModel::Float(network) = &model else {
                 return Err(Error::Setting(
                     "--filters needs the float model (.safetensors)".into(),
@@ -104,6 +104,17 @@ impl Inspect {
             picture::save_filters(network, path)?;
         }
         if let Some(folder) = &self.pictures {
+            let place = |path: &Path| path.canonicalize().ok();
+            if self
+                .data
+                .as_deref()
+                .and_then(place)
+                .zip(place(folder))
+                .is_some_and(|(data, folder)| folder.starts_with(data))
+            {
+                let folder = folder.display();
+                return Err(Error::Setting(format!("{folder} is an input; choose another folder")));
+            }
             let model = Model::load(&self.model)?;
             let images = self
                 .data

@@ -10,6 +10,7 @@ mod infer;
 mod learn;
 mod options;
 mod pick;
+mod project;
 mod train;
 mod verify;
 
@@ -18,7 +19,7 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write, stdout};
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::ranks::{Launch, Ranks};
 use crate::{Error, Result, progress};
@@ -100,14 +101,30 @@ enum Command {
     /// Write a flash image: the firmware that `verify` talks to, with a model
     #[command(after_help = "Example: retinula firmware model.rtn --board microbit -o microbit.hex")]
     Firmware(verify::FirmwareArgs),
+    /// Write a small Rust firmware project that runs a model
+    #[command(
+        after_help = "Example: retinula project model.rtn frames/ --board qemu-m4 -o my-firmware/"
+    )]
+    Project(project::Args),
     /// Build the kernel as a static library for C, with its header
     #[command(
         after_help = "Example: retinula library --target cortex-m4 --for model.rtn -o retinula/"
     )]
     Library(export::LibraryArgs),
     /// Download or convert data
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: retinula data get fashion-mnist")]
     Data(data::Command),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = "Example: retinula completions bash > retinula.bash")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The commands and their options, as for generating completions or manual pages.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 /// Runs the `retinula` command, whose name is the first argument, and gives its exit status.
@@ -166,7 +183,13 @@ fn run(command: Command, global: &Global, launch: &Launch) -> Result<()> {
         Command::Score(args) => args.run(global),
         Command::Firmware(args) => args.run(global),
         Command::Library(args) => args.run(global),
+        Command::Project(args) => args.run(global),
         Command::Data(command) => command.run(global),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut self::command(), "retinula", &mut script);
+            print_line(String::from_utf8_lossy(&script).trim_end())
+        }
     }
 }
 

@@ -27,9 +27,12 @@ pub struct Reading {
     /// The data set's half [default: test for eval, predict, features, score and verify; else train]
     #[arg(long)]
     pub split: Option<Split>,
-    /// Labels for an array file: .npy, IDX, or text with one a line
+    /// Labels: for pictures, a list of file names and classes; for an array, .npy, IDX or text
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
+    /// A CSV file's column of labels: a name, a number from 1, first, last or none
+    #[arg(long, value_name = "COLUMN")]
+    label_column: Option<String>,
     /// Use CIFAR-100's 20 coarse labels
     #[arg(long)]
     coarse: bool,
@@ -42,7 +45,7 @@ pub struct Reading {
     /// Cut each image into tiles of this size, such as 128 or 24x32, before any resizing
     #[arg(long, value_name = "SIZE", value_parser = tile)]
     tile: Option<Size>,
-    /// The image that each row of an array holds, such as 28x28 or 32x32x3
+    /// The image that each row of an array or a CSV file holds, such as 28x28 or 32x32x3
     #[arg(long, value_name = "HxWxC", value_parser = shape)]
     shape: Option<Shape>,
     /// Where an array's channels are [default: by its shape]
@@ -86,6 +89,7 @@ impl Reading {
             split,
             default_split,
             labels,
+            label_column: self.label_column.clone(),
             coarse,
             classes: self.classes.clone(),
             limit,
@@ -104,6 +108,7 @@ impl Reading {
         let options = data::Options {
             split: None,
             labels: None,
+            label_column: None,
             classes: Vec::new(),
             limit: None,
             ..options

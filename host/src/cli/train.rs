@@ -47,9 +47,11 @@ impl Args {
         let others = Vec::from_iter(
             [&self.recipe, &self.held_out].into_iter().flatten().map(PathBuf::as_path),
         );
-        ranks.ask_first(|| self.data.check_output(&self.output, &others))?;
-        let recipe = self.recipe.as_deref().map(Recipe::find).transpose()?;
         let checkpoint = self.output.with_added_extension("checkpoint");
+        for output in [&self.output, &checkpoint] {
+            ranks.ask_first(|| self.data.check_output(output, &others))?;
+        }
+        let recipe = self.recipe.as_deref().map(Recipe::find).transpose()?;
         let resume = self.earlier_run(&checkpoint, ranks)?;
 
         let memory = self.memory.map(|bytes| bytes as usize);

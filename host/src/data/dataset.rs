@@ -154,6 +154,11 @@ impl Dataset {
         (0..self.len()).map(place).collect()
     }
 
+    /// Whether its images have files by which a list of labels can name them.
+    pub(super) fn is_of_files(&self) -> bool {
+        !self.files.is_empty() || !self.previews.is_empty()
+    }
+
     /// An image's file, unless it is a tile or came from an array.
     pub(super) fn own_file(&self, image: usize) -> Option<&Path> {
         let Tile { image, corner } = self.origin(image);
@@ -188,15 +193,10 @@ impl Dataset {
 
     /// Attaches labels for all the source's images, read from `path`.
     pub(super) fn set_labels(&mut self, labels: Labels, path: &Path) -> Result<()> {
-        if !self.files.is_empty() {
-            return Err(Error::data(
-                path,
-                "a label file is for arrays; sort pictures into a folder a class",
-            ));
-        }
         let (found, total) = (labels.classes.len(), self.total);
         if found != total {
-            let hint = if found == total + 1 { "; remove any header line" } else { "" };
+            let hint =
+                if found == total + 1 { "; name a header `label`, or remove it" } else { "" };
             let source = self.path.display();
             return Err(Error::data(
                 path,

@@ -50,6 +50,7 @@ pub fn download(url: &str, files: &[File], folder: &Path) -> Result<()> {
 
 fn fetch(url: &str, sha256: &str, path: &Path) -> Outcome {
     // An error means that the program has chosen its cryptography already.
+    #[allow(deprecated, reason = "it lacks post-quantum secrecy, which public files need not have")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let agent = ureq::Agent::config_builder()
         .timeout_connect(Some(Duration::from_secs(20)))

@@ -8,7 +8,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::labels::natural_key;
 use super::picture::{self, Entry};
-use super::{Dataset, Options, Parts, Split};
+use super::{Dataset, Options, Parts, Split, sheet};
 use crate::{Error, Result};
 
 pub fn load(folder: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
@@ -16,6 +16,7 @@ pub fn load(folder: &Path, options: &Options, parts: &mut Parts) -> Result<Datas
 }
 
 /// The pictures of the wanted split, class by class, each with its class if it is in a subfolder.
+/// With a list of labels, they are those that it names.
 pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
     let mut files = Vec::new();
     let walk = WalkDir::new(folder).follow_links(true).min_depth(1).sort_by(|a, b| {
@@ -41,6 +42,9 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
             files.push(entry.into_path());
         }
     }
+    let listed =
+        |list| sheet::labels::of_files(list, options.label_column.as_deref(), folder, &files);
+    let listed = options.labels.as_deref().map(listed).transpose()?;
 
     // An unpacked archive often wraps its classes in one more folder.
     let mut root = folder.to_owned();
@@ -53,7 +57,11 @@ pub fn list(folder: &Path, options: &Options) -> Result<Vec<Entry>> {
         files.retain(|file| file.starts_with(&inner));
         root = inner;
     }
-    Ok(files.into_iter().map(|file| Entry { class: subfolder(&root, &file), file }).collect())
+    let entries = files.into_iter().map(|file| Entry { class: subfolder(&root, &file), file });
+    match options.labels.as_ref().zip(listed) {
+        Some((list, classes)) => sheet::labels::assign(entries.collect(), classes, list),
+        None => Ok(entries.collect()),
+    }
 }
 
 /// Reads pictures, up to the limit. That takes from the classes in turn, so that it drops none.

@@ -52,7 +52,7 @@ pub fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset
         && let Some((prefix, _)) = name(path).rsplit_once("images")
         && let Some(labels) = find(path.with_file_name(".").as_path(), &format!("{prefix}labels"))
     {
-        dataset.set_labels(Labels::read(&labels)?, &labels)?;
+        dataset.set_labels(Labels::read(&labels, None)?, &labels)?;
     }
     Ok(dataset)
 }

@@ -1,10 +1,9 @@
 //! Class labels, and their matching to a model's classes.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::Read;
 use std::path::Path;
 
-use super::{Values, array, idx, npy, picture};
+use super::{Values, array, idx, npy, sheet};
 use crate::math::random::Key;
 use crate::{Error, Result, progress};
 
@@ -58,47 +57,24 @@ impl Labels {
         Ok(Self::from_numbers(&numbers.collect::<Result<Vec<_>>>()?))
     }
 
-    /// Reads a `.npy` file, an IDX file, or text with one label a line.
-    pub(super) fn read(path: &Path) -> Result<Self> {
+    /// Reads an array's labels from a `.npy` file, an IDX file, or a `column` of a text file.
+    pub(super) fn read(path: &Path, column: Option<&str>) -> Result<Self> {
         let start = array::first_bytes(path)?;
         if start.starts_with(npy::MAGIC) {
-            return npy::read_labels(array::open(path)?, path);
+            npy::read_labels(array::open(path)?, path)
+        } else if idx::is_idx(&start) {
+            Self::from_values(&idx::read(path)?, path)
+        } else {
+            sheet::labels::read(path, column)
         }
-        if idx::is_idx(&start) {
-            return Self::from_values(&idx::read(path)?, path);
-        }
-        let mut bytes = Vec::new();
-        array::open(path)?.take(1 << 30).read_to_end(&mut bytes).map_err(Error::io(path))?;
-        Self::from_text(&crate::files::text(&bytes, path)?, path)
     }
 
-    fn from_text(text: &str, path: &Path) -> Result<Self> {
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let names = text.trim().lines().enumerate().map(|(index, line)| {
-            let line = line.trim();
-            let quoted = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-            let name = quoted.unwrap_or(line).trim();
-            let refuse = |problem| {
-                Err(Error::data(path, format!("label {} is `{line}`: {problem}", index + 1)))
-            };
-            if name.is_empty() || name.contains(char::is_control) && !name.contains('\t') {
-                return refuse("expected one label on each line");
-            }
-            if quoted.map_or(name.contains([',', ';', '\t']), |name| name.contains('"')) {
-                return refuse("expected one column; put a name with a comma in double quotes");
-            }
-            if name.split(' ').next().is_some_and(|word| picture::is_picture(word.as_ref())) {
-                return refuse("expected only the class, without a file name");
-            }
-            // NumPy's savetxt writes 3 as 3.000000000000000000e+00.
-            match name.parse::<f64>().ok().filter(|_| name.contains('.')) {
-                Some(number) if number.fract() == 0.0 => Ok((number as i64).to_string()),
-                _ => Ok(name.to_owned()),
-            }
+    /// As [`Self::from_names`], for names from a file that may hold measurements by mistake.
+    pub(super) fn from_typed(each: Vec<String>, path: &Path) -> Result<Self> {
+        let labels = Self::from_names(each);
+        let fractions = labels.names.iter().filter(|name| {
+            name.contains(['.', ',']) && name.replace(',', ".").parse::<f64>().is_ok()
         });
-        let labels = Self::from_names(names.collect::<Result<_>>()?);
-        let fractions =
-            labels.names.iter().filter(|name| name.contains('.') && name.parse::<f64>().is_ok());
         match fractions.count() {
             0..=20 => Ok(labels),
             count => Err(Error::data(
@@ -175,7 +151,7 @@ impl Labels {
     pub fn missing(path: &Path) -> Error {
         Error::data(
             path,
-            "the images have no labels; sort them into a folder a class, or give --labels",
+            "the images have no labels; sort them into a folder a class, or give --labels or --label-column",
         )
     }
 

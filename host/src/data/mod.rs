@@ -21,6 +21,7 @@ mod picture;
 pub(crate) mod pools;
 mod range;
 pub mod shapes;
+pub mod sheet;
 mod sizing;
 mod source;
 mod spool;
@@ -69,6 +70,8 @@ pub struct Options {
     pub labelled: bool,
     /// A file of labels, to use in place of the data's own.
     pub labels: Option<PathBuf>,
+    /// The column of labels in a table: a name, a number from 1, `first`, `last` or `none`.
+    pub label_column: Option<String>,
     /// Whether CIFAR-100 gives its 20 coarse labels, not its 100 fine ones.
     pub coarse: bool,
     /// If there are any, only images of these classes are kept.
@@ -114,8 +117,8 @@ pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
     }
     let take = &mut |_| unreachable!("a full part of this size passes MAX_BYTES");
     let mut dataset = read(data, options, &mut Parts { bytes: usize::MAX, take })?;
-    if let Some(path) = &options.labels {
-        dataset.set_labels(Labels::read(path)?, path)?;
+    if let Some(path) = options.labels.as_ref().filter(|_| !dataset.is_of_files()) {
+        dataset.set_labels(Labels::read(path, options.list_column(data))?, path)?;
     }
     let count = dataset.len();
     dataset.labels.iter_mut().for_each(|labels| labels.classes.truncate(count));
@@ -125,6 +128,23 @@ pub fn load(data: &Path, options: &Options) -> Result<Dataset> {
 /// Downloads the data, if it is the name of a set that is not in the cache.
 pub fn fetch(data: &Path) -> Result<()> {
     named::find(data).filter(|_| !data.exists()).map_or(Ok(()), |set| set.fetch().map(drop))
+}
+
+/// Whether reading `data` may read the existing `file`, whose path is canonical.
+pub(crate) fn includes(data: &Path, file: &Path) -> bool {
+    let set = named::find(data).filter(|_| !data.exists()).and_then(|set| set.folder().ok());
+    let Ok(place) = std::fs::canonicalize(set.as_deref().unwrap_or(data)) else { return false };
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_data = || {
+        picture::is_picture(file)
+            || name == picked::ARRAY
+            || ["_batch", "train.bin", "test.bin", "meta.txt", "label_names"]
+                .iter()
+                .any(|part| name.contains(part))
+                && (name.ends_with(".bin") || name.ends_with(".txt"))
+            || array::first_bytes(file).is_ok_and(|start| idx::is_idx(&start))
+    };
+    place == file || file.starts_with(place) && is_data()
 }
 
 fn read(data: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
@@ -153,6 +173,10 @@ fn load_path(path: &Path, options: &Options, parts: &mut Parts) -> Result<Datase
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     if start.starts_with(npy::MAGIC) {
         npy::load(path, options, parts)
+    } else if ["xlsx", "xls", "ods"].iter().any(|known| extension == *known) {
+        Err(Error::data(path, "save this spreadsheet as CSV"))
+    } else if sheet::is_sheet(path) {
+        sheet::images::load(path, options, parts)
     } else if start.starts_with(b"PK") {
         npy::load_archive(path, options, parts)
     } else if extension == "bin" {
@@ -160,14 +184,11 @@ fn load_path(path: &Path, options: &Options, parts: &mut Parts) -> Result<Datase
     } else if idx::is_idx(&start) {
         idx::load(path, options, parts)
     } else if picture::is_picture(path) {
-        picture::load(
-            path,
-            vec![picture::Entry { file: path.to_owned(), class: None }],
-            options,
-            parts,
-        )
+        let entries = vec![picture::Entry { file: path.to_owned(), class: None }];
+        picture::load(path, entries, options, parts)
     } else {
-        let known = "expected .npy, .npz, IDX, a CIFAR binary batch (.bin), a picture, or a folder";
+        let known =
+            "expected .npy, .npz, .csv, IDX, a CIFAR binary batch (.bin), a picture, or a folder";
         Err(Error::data(path, format!("unknown kind of file; {known}. Unpack an archive first")))
     }
 }
@@ -181,6 +202,16 @@ impl Options {
     /// Whether a reader should look for the data's own labels.
     fn wants_own_labels(&self) -> bool {
         self.labelled && self.labels.is_none()
+    }
+
+    /// The column of labels in a list of them. If the data is a table too, the option is for that.
+    fn list_column(&self, data: &Path) -> Option<&str> {
+        self.label_column.as_deref().filter(|_| !sheet::is_sheet(data))
+    }
+
+    /// Whether pictures keep the class of their folder, or of their line in a list.
+    fn wants_labels(&self) -> bool {
+        self.labelled || self.labels.is_some()
     }
 
     /// Picks the half to read from those that `find` finds. `None` if it finds neither.

@@ -98,11 +98,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Each part of pictures has its own labels. The last part of an array has those of all its images.
+/// Each part of pictures has its own labels. One part of an array has those of all its images.
 fn each_part(data: &Path, options: &Options, bytes: usize, visit: Visit) -> Result<Option<Labels>> {
-    let given =
-        options.labels.as_deref().map(|path| Labels::read(path).map(|labels| (labels, path)));
-    let given = given.transpose()?;
     if options.wants_own_labels()
         && data.is_file()
         && array::first_bytes(data)?.starts_with(npy::MAGIC)
@@ -112,13 +109,13 @@ fn each_part(data: &Path, options: &Options, bytes: usize, visit: Visit) -> Resu
     let is_named = named::find(data).is_some() && !data.exists();
     let (mut cutter, mut first) = (Cutter::new(options), 0);
     let (mut names, mut of_array, mut origins) = (Vec::new(), None, Vec::new());
-    let mut take = |mut part: Dataset, is_last: bool| {
+    let mut take = |mut part: Dataset| {
         let is_array = part.files.is_empty();
-        if let Some((labels, path)) = given.as_ref().filter(|_| is_last || first == 0) {
-            part.set_labels(labels.clone(), path)?;
+        if let Some(path) = options.labels.as_ref().filter(|_| first == 0 && !part.is_of_files()) {
+            part.set_labels(Labels::read(path, options.list_column(data))?, path)?;
         }
         match part.labels.take() {
-            labels if is_array => of_array = labels,
+            labels if is_array => of_array = labels.or(of_array.take()),
             Some(own) => names.extend(own.classes.iter().map(|&class| own.names[class].clone())),
             None if options.labelled => return Err(Labels::missing(data)),
             None => {}
@@ -128,14 +125,13 @@ fn each_part(data: &Path, options: &Options, bytes: usize, visit: Visit) -> Resu
         }
         (part.first, first) = (first, first + part.len());
         let part = cutter.cut(part)?;
-        if is_array && (options.labelled || given.is_some()) {
+        if is_array && options.wants_labels() {
             origins.extend((0..part.len()).map(|image| part.first + part.origin(image).image));
         }
         if part.is_empty() { Ok(()) } else { visit(part) }
     };
-    let last =
-        super::read(data, options, &mut Parts { bytes, take: &mut |part| take(part, false) })?;
-    take(last, true)?;
+    let last = super::read(data, options, &mut Parts { bytes, take: &mut take })?;
+    take(last)?;
     let of_pictures = (!names.is_empty()).then(|| Labels::from_names(names));
     Ok(of_pictures.or(of_array.map(|labels| labels.select(&origins))))
 }

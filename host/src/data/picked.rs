@@ -11,7 +11,7 @@ use super::{ChannelOrder, Dataset, Images, Labels, Options, Values, npy};
 use crate::math::flat;
 use crate::{Error, Result, files, picture};
 
-const ARRAY: &str = "picked.npy";
+pub(super) const ARRAY: &str = "picked.npy";
 /// A preview's name starts with its image's place from 1, and ends with its checksum and this.
 const ENDING: &str = ".preview.png";
 /// The most bytes of a source's name that a file's name keeps. File systems take 255.
@@ -84,7 +84,7 @@ pub(super) fn load(origin: &Path, entries: Vec<Entry>, options: &Options) -> Res
     let images = previews.iter().map(&mut image).collect::<Result<Vec<_>>>()?;
     let mut dataset = Dataset::new(origin, all.select(&images).values, images.len());
     let classes: Option<Vec<String>> = classes.into_iter().collect();
-    dataset.labels = classes.filter(|_| options.wants_own_labels()).map(Labels::from_names);
+    dataset.labels = classes.filter(|_| options.wants_labels()).map(Labels::from_names);
     dataset.previews = previews;
     Ok(dataset)
 }

@@ -186,7 +186,7 @@ impl<T> Part<T> {
         self.values.extend(values);
         self.tiles.extend(corner.map(|_| Tile { image: self.files.len(), corner }));
         self.files.push(entry.file.clone());
-        self.classes.extend(entry.class.as_ref().filter(|_| options.wants_own_labels()).cloned());
+        self.classes.extend(entry.class.as_ref().filter(|_| options.wants_labels()).cloned());
     }
 
     fn into_dataset(self, origin: &Path, shape: Shape, wrap: fn(ArrayD<T>) -> Values) -> Dataset {

@@ -3,7 +3,7 @@ use std::process::{Command, Stdio};
 use super::BoardError;
 use crate::Core;
 
-/// A board that the firmware runs on. Its memory map is in `firmware/build.rs`.
+/// A board that the firmware runs on. Its memory map is in `firmware/memory`.
 #[derive(Debug)]
 pub struct Board {
     /// Its name on the command line, and the firmware's Cargo feature.
