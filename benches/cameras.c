@@ -2,11 +2,9 @@
 
 #include <stdio.h>
 
+#include "instructions.h"
 #include "model.h"
 #include "retinula.h"
-
-/* Under `-icount shift=7`, this counter makes 3.2 ticks an instruction. */
-#define TICKS (*(volatile uint32_t *)0x40028018)
 
 static uint8_t bytes[320 * 240 * 3], pixels[MODEL_INPUT_BYTES];
 
@@ -27,7 +25,7 @@ int main(void) {
             };
             uint32_t start = TICKS;
             if (retinula_resize(&model, &frame, pixels, sizeof pixels) != RETINULA_OK) return 1;
-            printf("%lu ", (unsigned long)((TICKS - start) / 16 * 5));
+            printf("%lu ", instructions_since(start));
         }
         printf("%lux%lu\n", (unsigned long)SIZES[size][1], (unsigned long)SIZES[size][0]);
     }

@@ -11,7 +11,7 @@ import numpy as np
 
 import onnx_peer
 from onnx_peer import Layer
-from program import BOARDS, ROOT, SCRATCH, retinula, row, run_parts, table, train
+from program import BOARDS, ROOT, SCRATCH, retinula, row, run_on_m4, run_parts, table, train
 
 CORES = dict(zip(BOARDS, ("cortex-m0", "cortex-m4", "cortex-m55", "riscv32"), strict=True))
 PLAIN: dict[str, Any] = {
@@ -155,9 +155,7 @@ def cameras() -> None:
     retinula("library", "--target", "cortex-m4", "-o", "retinula")
     for name, target in [("fashion-mnist", "28×28 grey"), ("cifar-10", "32×32 RGB")]:
         retinula("export", ROOT / f"models/{name}.rtn", "--c-header", "model.h")
-        make = ["make", "-s", "-B", "run", "-f", str(ROOT / "examples/c/Makefile")]
-        make += [f"SOURCES={ROOT / 'benches/cameras.c'}", "QEMU_FLAGS=-icount shift=7,sleep=off"]
-        for line in subprocess.check_output(make, cwd=SCRATCH, text=True).splitlines():
+        for line in run_on_m4("cameras.c"):
             *counts, size = line.split()
             row(
                 f"{size.replace('x', '×')} to {target}", *[f"{round(int(n), -3):,}" for n in counts]

@@ -22,12 +22,12 @@ def retinula(*arguments: object) -> Any:
     return json.loads(subprocess.check_output(command, cwd=SCRATCH))
 
 
-def measured(*arguments: object) -> tuple[Any, float, int]:
-    """Runs a command, and gives its JSON, its seconds and its peak memory in bytes."""
+def measured(*arguments: object, is_read: bool = True) -> tuple[Any, float, int]:
+    """Runs a command, and gives its JSON if `is_read`, its seconds and its peak memory in bytes."""
     command = ["/usr/bin/time", "-f", "%e %M", PROGRAM, "--json", "--quiet", *arguments]
     run = subprocess.run(list(map(str, command)), cwd=SCRATCH, check=True, capture_output=True)
     seconds, peak = run.stderr.split()
-    return json.loads(run.stdout), float(seconds), 1024 * int(peak)
+    return json.loads(run.stdout) if is_read else None, float(seconds), 1024 * int(peak)
 
 
 def toml(keys: dict[str, Any]) -> str:
@@ -74,6 +74,13 @@ def verify_on_boards(data: str, count: int, boards: tuple[str, ...] = BOARDS) ->
     for board in boards:
         found = retinula("verify", "model.rtn", data, "--board", board, "--limit", count)
         row(board, found["mismatches"], f"{found['instructions']:,}", found["stack_bytes"])
+
+
+def run_on_m4(source: str) -> list[str]:
+    """The lines that a C program prints, with the scratch folder's `model.h` and library."""
+    make = ["make", "-s", "-B", "run", "-f", str(ROOT / "examples/c/Makefile")]
+    make += [f"SOURCES={ROOT / 'benches' / source}", "QEMU_FLAGS=-icount shift=7,sleep=off"]
+    return subprocess.check_output(make, cwd=SCRATCH, text=True).splitlines()
 
 
 def run_parts(parts: dict[str, Callable[[], None]]) -> None:

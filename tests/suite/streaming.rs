@@ -168,7 +168,7 @@ fn every_kind_of_data_streams_to_the_images_that_it_loads_as() {
         "rows.csv",
         format!("label{}\n{}", ",p".repeat(48), String::from_iter(rows).replace(['[', ']'], "")),
     );
-    folder.write("list.txt", "3.png,a\n4.png,b\n9.png,a\n10.png,2\n0.png,0\n");
+    folder.write("list.txt", "3.png,a\n4.png,b\n9.png,a\n10.png,1\n0.png,0\n");
     folder.write("plain-idx", idx(&[23, 8, 6], &bytes));
     for batch in 1..=2 {
         let records = (0..5)
