@@ -8,13 +8,15 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use tempfile::{NamedTempFile, TempDir};
+use atomic_write_file::AtomicWriteFile;
+use tempfile::TempDir;
 
 use crate::{Error, Result};
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(15);
 
-/// Writes a file beside `path`, and moves it there once it is whole and on disk.
+/// Writes a file beside `path`, and moves it there once it is whole and on disk. It takes the permissions
+/// of the file that it replaces. On Linux it has no name until then, so a kill leaves nothing behind.
 pub fn write_with(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
@@ -29,14 +31,14 @@ pub fn write_with(
             while wait.recv_timeout(SYNC_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 handle.sync_data()?;
             }
-            handle.sync_all()
+            Ok(())
         });
         let mut writer = BufWriter::with_capacity(1 << 16, handle);
         let written = write(&mut writer).and_then(|()| writer.flush().map_err(Error::io(path)));
         drop(is_done);
         written.and(syncing.join().expect("no panic in a sync").map_err(Error::io(path)))
     })?;
-    file.persist(target).map(drop).map_err(|error| Error::io(path)(error.error))
+    file.commit().map_err(Error::io(path))
 }
 
 /// [`write_with`] for bytes that are at hand.
@@ -155,7 +157,7 @@ impl DataFile {
     }
 }
 
-fn create_beside(path: &Path) -> Result<NamedTempFile> {
+fn create_beside(path: &Path) -> Result<AtomicWriteFile> {
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
         let path = path.display();
         return Err(Error::Setting(format!(
@@ -168,9 +170,7 @@ fn create_beside(path: &Path) -> Result<NamedTempFile> {
         return Err(Error::Setting(format!("{} is a file, not a folder", folder.display())));
     }
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
-    // Opened by hand, so that it gets a new file's usual permissions and not a secret's.
-    let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
-    file.map_err(Error::io(path))
+    AtomicWriteFile::open(path).map_err(Error::io(path))
 }
 
 /// Decodes a typed file: UTF-8, or whatever its byte order mark says.

@@ -139,8 +139,9 @@ impl Learned {
             }
             Learner::Classes(classes) => {
                 let found = classes.classify(output)?;
-                let class =
-                    self.classes.iter().position(|name| name == found.name).expect("a known name");
+                // No export gives means to the classes of an anomaly head, which are not listed.
+                let class = self.classes.iter().position(|name| name == found.name);
+                let class = class.ok_or(retinula_kernel::Error::BadHeader)?;
                 let score = (found.distance as f32 / features.values() as f32).sqrt();
                 Prediction { class, score, map: Vec::new() }
             }

@@ -1,7 +1,5 @@
 //! The firmware on the emulated boards, and `verify` against boards that misbehave.
 
-use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use retinula::Shape;
@@ -9,7 +7,6 @@ use retinula::data::Labels;
 use retinula::learn::Lesson;
 use retinula::rtn::Rtn;
 use retinula::verify::{self, BOARDS, Board, Firmware, Target};
-use serialport::{SerialPort, TTYPort};
 
 use crate::kernel::resealed;
 use crate::learning::{GOALS, learner};
@@ -23,19 +20,19 @@ use crate::support::{Folder, assert_mentions, noise, repository};
 #[path = "../../benches/chip_cases.rs"]
 mod chip_cases;
 
-const SHAPE: Shape = Shape::new(20, 20, 1);
+pub const SHAPE: Shape = Shape::new(20, 20, 1);
 
 fn board(name: &str) -> &'static Board {
     Board::find(name).unwrap()
 }
 
 /// Models with the same seed differ only in their second layer, and only if `units` does.
-fn model(units: u32) -> Rtn {
+pub fn model(units: u32) -> Rtn {
     Builder::new(SHAPE, 0).conv(4, 2, [3, 3, 1], [2, 2], 100).dense(units).linear(3).build()
 }
 
 /// With `model.rtn` and `images.npy`.
-fn folder() -> Folder {
+pub fn folder() -> Folder {
     let folder = Folder::new();
     folder.write("model.rtn", model(10).bytes());
     folder.save("images.npy", noise(6, SHAPE, 0));
@@ -93,6 +90,17 @@ fn cortex_m55_matches_the_host() {
 #[test]
 fn risc_v_matches_the_host() {
     assert_board_matches_host("qemu-rv32");
+}
+
+#[test]
+fn the_largest_patch_with_extreme_weights_gives_the_host_s_bytes_where_it_fits_the_ram() {
+    let shape = Shape::new(1, 65_537, 1);
+    let rtn = Builder::new(shape, 3).conv(5, 2, [1, 65_536, 1], [1, 2], 0).build();
+    let white = hard_images(shape).select(&[1]);
+    for board in ["qemu-m4", "qemu-rv32"].map(board) {
+        let report = verify::verify(&rtn, &white, Target::Emulated { board, image: None }, None);
+        assert_eq!(report.unwrap().failure(), None);
+    }
 }
 
 #[test]
@@ -380,127 +388,6 @@ fn a_board_that_hangs_or_never_starts_is_an_error() {
         "verify model.rtn images.npy --port no-such-port",
         &["cannot open the serial port no-such-port"],
     );
-}
-
-/// Sees each byte with its place in its direction, and may change or drop it.
-trait Meddle: FnMut(usize, u8) -> Option<u8> + Send + 'static {}
-
-impl<F: FnMut(usize, u8) -> Option<u8> + Send + 'static> Meddle for F {}
-
-/// A micro:bit under QEMU with no instruction counting, behind a pseudo-terminal.
-struct Wired {
-    qemu: Child,
-    terminal: TTYPort,
-}
-
-impl Wired {
-    fn new(folder: &Folder, meddle: impl Meddle + Copy) -> Self {
-        folder.run("firmware model.rtn --board microbit -o microbit.hex");
-        let mut qemu = Command::new("qemu-system-arm");
-        qemu.args("-M microbit -display none -monitor none -serial stdio -device loader,file=microbit.hex".split(' '));
-        let mut qemu = qemu
-            .current_dir(folder.path(""))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let (mut wire, terminal) = TTYPort::pair().unwrap();
-        wire.set_timeout(Duration::from_secs(120)).unwrap();
-        relay(qemu.stdout.take().unwrap(), wire.try_clone_native().unwrap(), meddle);
-        relay(wire, qemu.stdin.take().unwrap(), meddle);
-        Self { qemu, terminal }
-    }
-
-    fn verify(&self) -> String {
-        format!("verify model.rtn images.npy --timeout 2 --port {}", self.terminal.name().unwrap())
-    }
-}
-
-impl Drop for Wired {
-    fn drop(&mut self) {
-        self.qemu.kill().unwrap();
-        self.qemu.wait().unwrap();
-    }
-}
-
-fn relay(
-    from: impl Read + Send + 'static,
-    mut to: impl Write + Send + 'static,
-    mut meddle: impl Meddle,
-) {
-    std::thread::spawn(move || {
-        let bytes = std::io::BufReader::new(from).bytes().map_while(Result::ok);
-        bytes
-            .enumerate()
-            .filter_map(|(place, byte)| meddle(place, byte))
-            .try_for_each(|byte| to.write_all(&[byte]))
-    });
-}
-
-#[test]
-fn the_micro_bit_image_verifies_over_a_serial_port_again_and_again() {
-    let folder = folder();
-    let board = Wired::new(&folder, |_, byte| Some(byte));
-    for _ in 0..2 {
-        let report = folder.json(&board.verify());
-        assert_eq!([&report["images"], &report["mismatches"]], [6, 0]);
-        assert!(report["instructions"].is_null() && report["ticks"].is_u64(), "{report}");
-    }
-    folder.write("model.rtn", model(11).bytes());
-    folder.fails(&board.verify(), &["image 0, layer 1 (dense)"]);
-}
-
-#[test]
-fn damaged_and_lost_bytes_on_the_line_are_sent_again() {
-    let folder = folder();
-    let mut zeros = 0;
-    let board = Wired::new(&folder, move |place, byte| {
-        zeros += usize::from(byte == 0);
-        match (place, byte, zeros) {
-            (150 | 900 | 901, _, _) => Some(!byte),
-            // One of two zeros in a row ends a frame.
-            (260 | 1700, _, _) | (_, 0, 33 | 34) => None,
-            _ => Some(byte),
-        }
-    });
-    assert_eq!(folder.json(&board.verify().replace("timeout 2", "timeout 4"))["mismatches"], 0);
-}
-
-#[test]
-fn an_example_that_is_sent_twice_is_learned_once() {
-    let folder = folder();
-    folder.save("images.npy", noise(12, SHAPE, 0));
-    // Every seventh frame is damaged, answers too, so the board gets requests that it has carried out.
-    let mut frames = 0;
-    let board = Wired::new(&folder, move |_, byte| {
-        frames += usize::from(byte == 0);
-        Some(if frames % 7 == 6 && byte > 1 { byte ^ 1 } else { byte })
-    });
-    let report = folder.json(&format!("{} --learn normal", board.verify()));
-    assert!(report["learning"]["same_state"] == true && report["learning"]["examples"] == 12);
-}
-
-#[test]
-fn a_line_full_of_noise_is_an_error() {
-    let (mut wire, terminal) = TTYPort::pair().unwrap();
-    let chatter = std::thread::spawn(move || {
-        (0..600).try_for_each(|_| {
-            std::thread::sleep(Duration::from_millis(5));
-            wire.write_all(b"hello\0")
-        })
-    });
-    folder().fails(
-        &format!("verify model.rtn images.npy --timeout 1 --port {}", terminal.name().unwrap()),
-        &["damaged", "115200"],
-    );
-    let _ = chatter.join();
-}
-
-#[test]
-fn a_board_that_falls_silent_midway_is_an_error() {
-    let folder = folder();
-    let board = Wired::new(&folder, |place, byte| (place < 1200).then_some(byte));
-    folder.fails(&board.verify(), &["did not answer within 2s"]);
 }
 
 #[test]

@@ -138,6 +138,29 @@ fn a_fan_in_whose_sums_would_pass_32_bits_still_gives_the_float_logits() {
 }
 
 #[test]
+fn counts_around_256_filters_and_a_thousand_and_one_classes_survive_export() {
+    let images = noise(1001, Shape::new(6, 6, 1), 0);
+    for filters in [255, 256, 257] {
+        let keys = format!("filters = {filters}\nsize = 5\npool = 2\naverage = 1\nepochs = 1");
+        let network =
+            trained(&images, &format!("[[layer]]\nkind = 'patch-rbm'\npatches = 999\n{keys}"));
+        let network = network.network().unwrap();
+        assert_eq!(network.output().channels, 2 * filters);
+        assert!(feature_error(&network, &images).0 < 1.0);
+    }
+
+    // Each image is a class, whose logit falls with the squared distance from that image.
+    let weights = images.bytes.mapv(Images::float);
+    let bias = weights.pow2().sum_axis(ndarray::Axis(1)) / -2.0;
+    let mut network = Network::new(input(images.shape));
+    let centre = ndarray::Array1::zeros(36);
+    network.push("linear", vec![Stage::Linear(Affine { weights, centre, bias })]);
+    network.classes = (0..1001).map(|class| class.to_string()).collect();
+    let found = AnyModel::Integer(export(&network).unwrap()).predict(&images).unwrap();
+    assert!(found.iter().map(|found| found.class).eq(0..1001));
+}
+
+#[test]
 fn export_prints_the_cost_and_leaves_a_model_within_its_budget_as_it_is() {
     let folder = Folder::with_figures();
     folder.write("plain.toml", "[[layer]]\nkind = 'patch-rbm'\nfilters = 24\nsize = 7\npool = 3\ncontrast = false\nactivation = 'relu'\nepochs = 1");

@@ -180,6 +180,28 @@ fn the_largest_patch_with_extreme_weights_does_not_overflow_and_one_more_is_refu
 }
 
 #[test]
+fn each_limit_on_a_layer_is_reached_and_one_more_is_refused() {
+    fn row(width: u32) -> Builder {
+        Builder::new(Shape::new(1, width, 1), 3)
+    }
+    type Make = fn(u32) -> Builder;
+    let limits: [(u32, Make); 4] = [
+        (1 << 16, |width| row(width).conv(1, 1, [1, 1, 1], [1, 1], 0).average([1, width, 1])),
+        (1 << 16, |width| row(width).normalize([1, width], 1)),
+        (1 << 16, |width| row(width).factor(1, 1, [1, width], [1, 1], 1)),
+        (1000, |passes| row(5).factor(3, 2, [1, 2], [1, 1], passes)),
+    ];
+    for (limit, model) in limits {
+        let (rtn, white) = (model(limit).build(), vec![255; 1 << 16]);
+        assert!(rtn.trace(&white[..rtn.model().input().values()]).is_ok());
+        let refusal = model(limit + 1).try_build().err();
+        assert!(matches!(refusal, Some(retinula::Error::Kernel(Error::BadLayer { .. }))));
+    }
+    let image = |width| row(width).conv(1, 1, [1, 1, 1 << 20], [1, 1], 0).try_build();
+    assert!(image(1 << 24).is_ok() && image((1 << 24) + 1).is_err());
+}
+
+#[test]
 fn sixteen_layers_work_and_seventeen_are_refused() {
     let stack =
         |count| (0..count).fold(Builder::new(Shape::new(1, 9, 1), 0), |model, _| model.dense(9));
@@ -224,9 +246,15 @@ fn wrong_buffer_sizes_and_addresses_are_errors_that_state_the_need() {
 pub fn resealed(rtn: &Rtn, change: impl FnOnce(&mut [u8])) -> Aligned {
     let mut file = Aligned::new(rtn.bytes());
     change(&mut file);
-    let checksum = crc32fast::hash(&file[8..]);
-    file[4..8].copy_from_slice(&checksum.to_le_bytes());
+    seal(&mut file);
     file
+}
+
+/// Gives a model or a state its checksum, if it is long enough to have one.
+pub fn seal(file: &mut [u8]) {
+    if let Some((start, rest)) = file.split_at_mut_checked(8) {
+        start[4..].copy_from_slice(&crc32fast::hash(rest).to_le_bytes());
+    }
 }
 
 #[test]
@@ -278,56 +306,6 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
         file[index] ^= 0x10;
         assert!(Model::open(&file).is_err());
     }
-}
-
-#[test]
-fn a_damaged_file_with_a_valid_checksum_is_refused_or_runs() {
-    let (mut stream, mut opened) = (stream(0), 0);
-    for rtn in (0..60)
-        .map(random_model)
-        .chain((0..40).map(random_factor_model))
-        .chain((0..30).map(random_rbm_model))
-        .flat_map(packings)
-    {
-        let mut starts = vec![
-            rtn.bytes().len() - rtn.model().layers().map(|layer| layer.flash_bytes).sum::<usize>(),
-        ];
-        rtn.model()
-            .layers()
-            .for_each(|layer| starts.push(starts[starts.len() - 1] + layer.flash_bytes));
-        *starts.last_mut().unwrap() = 8;
-        for _ in 0..350 {
-            let mut file = resealed(&rtn, |file| {
-                let at = (starts[stream.random_range(0..starts.len())]
-                    + 4 * stream.random_range(0..16))
-                .min(file.len() - 4);
-                let old = u32::from_le_bytes(file[at..][..4].try_into().unwrap());
-                let choices = [
-                    0,
-                    1,
-                    2,
-                    old.wrapping_add(1),
-                    old.wrapping_sub(1),
-                    1 << 31,
-                    u32::MAX,
-                    stream.random(),
-                ];
-                file[at..][..4].copy_from_slice(&choices[stream.random_range(0..8)].to_le_bytes());
-            });
-            if let Ok(needed) = retinula_kernel::required_scratch(&file) {
-                file[16..20].copy_from_slice(&(needed as u32).to_le_bytes());
-                let checksum = crc32fast::hash(&file[8..]);
-                file[4..8].copy_from_slice(&checksum.to_le_bytes());
-            }
-            let Ok(model) = Model::open(&file) else { continue };
-            let (pixels, mut scratch) =
-                (vec![255; model.input().values()], vec![0; model.scratch_bytes()]);
-            let output = model.run(&pixels, &mut scratch).unwrap();
-            assert!((0.0..=1.0).contains(&output.confidence(0)));
-            opened += 1;
-        }
-    }
-    assert!(opened > 5000, "only {opened} files got as far as running");
 }
 
 #[test]

@@ -127,7 +127,8 @@ fn teach(rtn: &Rtn, learner: &mut Learner, examples: std::ops::Range<usize>) {
     }
 }
 
-fn state(rtn: &Rtn, goal: Goal, examples: usize) -> Vec<u8> {
+/// What is saved after so many examples.
+pub fn state(rtn: &Rtn, goal: Goal, examples: usize) -> Vec<u8> {
     let mut buffer = vec![0x55; 2001];
     let mut learner = Learner::new(rtn.model(), &mut buffer[1..], goal).unwrap();
     teach(rtn, &mut learner, 0..examples);
@@ -172,39 +173,6 @@ fn a_state_that_is_damaged_cut_short_or_of_another_model_is_refused() {
         ];
         assert_eq!(Vec::from_iter(errors.into_iter().flatten()), [Error::OtherGoal]);
     }
-}
-
-#[test]
-fn a_state_of_any_bytes_with_a_valid_checksum_is_refused_or_works() {
-    let (mut stream, mut opened) = (stream(0), 0);
-    for (seed, goal) in (0..4).zip(GOALS.into_iter().cycle()) {
-        let (rtn, mut scratch) = (learner(seed), vec![0; 2000]);
-        let saved = state(&rtn, goal, 30);
-        for _ in 0..300 {
-            let mut state = saved.clone();
-            let (at, filler) = (
-                stream.random_range(8..state.len()),
-                [0, 0x7F, 0x80, 0xFF][stream.random_range(0..4)],
-            );
-            state
-                .iter_mut()
-                .skip(at)
-                .take(stream.random_range(1..400))
-                .for_each(|byte| *byte = filler);
-            let checksum = crc32fast::hash(&state[8..]);
-            state[4..8].copy_from_slice(&checksum.to_le_bytes());
-            state.resize(3000, 0);
-            let Ok(mut learner) = Learner::restore(rtn.model(), &mut state) else { continue };
-            teach(&rtn, &mut learner, 0..12);
-            let _ = retinula_kernel::protocol::Verdict::new(
-                &learner,
-                &rtn.model().run(&[9; 99], &mut scratch).unwrap(),
-                &mut [0; _],
-            );
-            opened += 1;
-        }
-    }
-    assert!(opened > 1000);
 }
 
 #[test]

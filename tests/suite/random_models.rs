@@ -25,6 +25,8 @@ pub struct Builder {
     pub extreme: bool,
     /// Whether the weights have only 4 bits.
     pub coarse: bool,
+    /// Whether weights are -1, 0 or 1 and sums are halved, so that every odd one is a tie.
+    ties: bool,
 }
 
 impl Builder {
@@ -38,6 +40,7 @@ impl Builder {
             collected: 0,
             extreme: seed % 4 == 3,
             coarse: seed % 5 == 2,
+            ties: false,
         }
     }
 
@@ -268,8 +271,9 @@ impl Builder {
     }
 
     fn weights(&mut self, rows: u32, depth: usize) -> Vec<Quad> {
-        let (stream, extreme) = (&mut self.stream, self.extreme);
+        let (stream, extreme, ties) = (&mut self.stream, self.extreme, self.ties);
         let mut weight = |row: u32| match (extreme, row % 5) {
+            _ if ties => stream.random_range(-1..=1),
             (false, _) => stream.random_range(-127..=127),
             (true, 0 | 1) => 127,
             (true, 2 | 3) => -127,
@@ -296,6 +300,9 @@ impl Builder {
     }
 
     fn rescales(&mut self, count: u32, depth: usize) -> Vec<[i32; 2]> {
+        if self.ties {
+            return vec![[1, 1 << 27]; count as usize];
+        }
         let (stream, extreme) = (&mut self.stream, self.extreme);
         // Typical sums land on a few hundred levels, so that clamping hides little.
         let typical =
@@ -415,7 +422,7 @@ pub fn hard_images(shape: Shape) -> Images {
     Images { shape, bytes: Array2::from_shape_fn((8, shape.values()), pixel) }
 }
 
-/// One layer for each length around the tiles' unrolling and their 256-input parts.
+/// One layer for each length around the tiles' unrolling and their 256-input parts, and rounding ties.
 pub fn edge_models() -> impl Iterator<Item = Rtn> {
     let depths = [1, 2, 3, 7, 8, 9, 14, 16, 18, 63, 64, 65, 255, 256, 257, 514];
     let factors = [1, 2, 25, 255, 256, 257].map(|filters| {
@@ -450,7 +457,14 @@ pub fn edge_models() -> impl Iterator<Item = Rtn> {
             .build()
     });
     let coarse = Builder::new(Shape::new(1, 303, 1), 2).conv(7, 2, [1, 301, 1], [1, 3], 9).build();
+    let ties = (0..3).map(|seed| {
+        let model =
+            Builder { ties: true, coarse: false, ..Builder::new(Shape::new(4, 6, 1), seed) };
+        let model = model.conv(5, 2, [2, 2, 1], [1, 1], 0).average([1, 2, 1]);
+        model.collect(&[[3, 2]], true).dense(9).linear(9).build()
+    });
     convolutions
+        .chain(ties)
         .chain(factors)
         .chain(dense)
         .chain(strips)

@@ -251,7 +251,10 @@ fn tiny_blank_and_constant_data_train_to_finite_features() {
         "kind = 'rbm'\nhidden = 1",
         "kind = 'rbm'\nvisible = 'gaussian'\nhidden = 3",
         "kind = 'rbm'\nvisible = 'gaussian'\nwhiten = true\nhidden = 3",
+        "kind = 'rbm'\nvisible = 'gaussian'\nlearn_sigma = true\nhidden = 1",
+        "kind = 'rbm'\npersistent = true\ncentering = true\nhidden = 1",
         "kind = 'patch-rbm'\nfilters = 1\npatches = 500",
+        "kind = 'cfa'\nfilters = 1\nsize = 3\nwarm_up = 2",
     ];
     for (count, keys) in [1, 9, 13].into_iter().flat_map(|count| recipes.map(|keys| (count, keys)))
     {
@@ -294,6 +297,7 @@ fn a_hundred_times_the_usual_learning_rate_stops_with_advice_and_writes_nothing(
     for keys in [
         "kind = 'rbm'\nlearning_rate = 3",
         "kind = 'rbm'\nvisible = 'gaussian'\nlearning_rate = 0.3",
+        "kind = 'rbm'\nvisible = 'gaussian'\nlearning_rate = 0.3\nlearn_sigma = true",
     ] {
         assert!(
             matches!(
@@ -310,6 +314,50 @@ fn a_hundred_times_the_usual_learning_rate_stops_with_advice_and_writes_nothing(
         &["diverged", "lower `learning_rate`"],
     );
     assert!(!folder.path("model").exists());
+
+    // Patches bear a hundred times their usual rate. A model that is not finite would not open.
+    folder.write(
+        "fast.toml",
+        format!("{SMALL}learning_rate = 0.3\n[[layer]]\nkind = 'rbm'\nepochs = 2"),
+    );
+    folder.run("train test.npy --recipe fast.toml -o model");
+    let fit = "fit model test.npy --labels test.txt --penalty 0.01 --fine-tune --epochs 1 -o tuned";
+    folder.fails(&format!("{fit} --learning-rate 1e30"), &["diverged", "lower --learning-rate"]);
+    assert!(!folder.path("tuned").exists());
+}
+
+#[test]
+fn a_batch_method_on_more_images_than_memory_holds_is_refused_with_the_size_and_the_online_way() {
+    let images = noise(4000, Shape::new(32, 32, 1), 0);
+    for method in ["gibbs", "vb"] {
+        let keys = format!("inference = '{method}'\nfilters = 4096\nimages = 4000");
+        let error = try_train(&images, &format!("[[layer]]\nkind = 'cfa'\n{keys}")).unwrap_err();
+        let bytes = (4000u64 * 26 * 26 * 4096 * 4).to_string();
+        assert_mentions(&error.to_string(), &[&bytes, "inference = \"online-vb\""]);
+    }
+}
+
+#[test]
+fn scores_are_the_same_after_saving_and_loading_and_alone_as_in_a_batch() {
+    let (mut images, folder) = (noise(100, Shape::new(6, 6, 1), 0), Folder::new());
+    // Binary units would see a random draw from a grey pixel.
+    images.bytes.mapv_inplace(|byte| 255 * (byte / 128));
+    let scores = |model: &Model, images: &Images| {
+        let found = retinula::boltzmann::score(model, 0, images, None, 0).unwrap();
+        let all = [Some(found.free_energy), Some(found.reconstruction_error)];
+        Vec::from_iter(all.into_iter().chain([found.pseudo_likelihood]).flatten())
+    };
+    for keys in ["", "visible = 'gaussian'\nlearn_sigma = true\nwhiten = true"] {
+        let model = trained(&images, &format!("[[layer]]\nkind = 'rbm'\nhidden = 20\n{keys}"));
+        model.save(&folder.path("model")).unwrap();
+        let together = scores(&model, &images);
+        assert_eq!(scores(&Model::load(&folder.path("model")).unwrap(), &images), together);
+        for image in [0, 63, 64, 99] {
+            for (alone, all) in scores(&model, &images.select(&[image])).iter().zip(&together) {
+                assert!((alone[0] - all[image]).abs() < 1e-4 * all[image].abs(), "{alone}: {keys}");
+            }
+        }
+    }
 }
 
 #[test]

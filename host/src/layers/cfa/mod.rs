@@ -222,7 +222,10 @@ impl Cfa {
             false => (self.images(), self.epochs() as u64),
         };
         Error::check_limit("updates of the filters", steps, MAX_STEPS)?;
-        let advice = "set `crop`, or lower `images`, `batch` or `filters`";
+        let advice = match self.streams() {
+            true => "set `crop`, or lower `batch` or `filters`",
+            false => "set inference = \"online-vb\" or `crop`, or lower `images` or `filters`",
+        };
         let held = held.max(self.warm_up_batch(input)).next_multiple_of(16);
         let bytes = self.weight_bytes(self.cropped(input)).saturating_mul(held as u64);
         Error::check_limit(
