@@ -34,7 +34,9 @@ const PARTS: [&str; 19] = [
 fn main() -> Result<(), Box<dyn Error>> {
     let host = Path::new(env!("CARGO_MANIFEST_DIR"));
     // A checkout is read directly, since Git on Windows may not have made the links.
-    let is_packaged = host.join("Cargo.toml.orig").exists();
+    // Those files mark a crate and Python's source distribution.
+    let is_packaged =
+        ["Cargo.toml.orig", "../PKG-INFO"].iter().any(|sign| host.join(sign).exists());
     let mut list = String::from("&[\n");
     for part in PARTS {
         let source = match is_packaged {

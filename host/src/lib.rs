@@ -47,6 +47,7 @@ pub mod rtn;
 pub mod tensors;
 pub mod train;
 pub mod verify;
+pub mod workers;
 
 pub use cores::Core;
 pub use error::{Error, Result};

@@ -54,8 +54,9 @@ impl Bar {
         Self { bar: bar.with_finish(ProgressFinish::AndClear), last_line: Instant::now().into() }
     }
 
-    /// Counts some steps as done.
+    /// Counts some steps as done. A job whose [`Workers`](crate::workers::Workers) are gone ends here.
     pub fn advance(&self, steps: usize) {
+        crate::workers::check();
         self.bar.inc(steps as u64);
         if self.bar.is_hidden()
             && let Ok(mut last_line) = self.last_line.try_lock()

@@ -1,10 +1,12 @@
 //! A trained RBM as a distribution, in floats: its free energy, its likelihood and its samples.
 
 mod anneal;
+mod flips;
 mod sample;
 mod score;
 
 pub use anneal::{Annealing, Estimate};
+pub(crate) use flips::Flips;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 use retinula_kernel::Shape;

@@ -1,24 +1,20 @@
 //! How well an `rbm` layer models some images.
 
-use ndarray::{Array1, Array2, Axis};
+use ndarray::{Array1, Axis};
 use rayon::prelude::*;
 
-use super::{Annealing, Estimate, Machine, probabilities};
+use super::{Annealing, Estimate, Flips, Machine, probabilities};
 use crate::data::Images;
 use crate::layers::Settings;
 use crate::math::draws::states;
 use crate::math::random::Key;
-use crate::math::simd::{self, softplus};
-use crate::math::{self, flat};
 use crate::model::Model;
 use crate::progress::Bar;
 use crate::train::Visible;
-use crate::{Error, Result, train};
+use crate::{Error, Result, math, train};
 
 /// The images that one task scores.
 const TASK_IMAGES: usize = 64;
-/// Pseudo-likelihood is exact up to this many values an image, and otherwise from as many at random.
-const MOST_FLIPS: usize = 1024;
 
 /// One value an image, in nats unless stated. Binary units see a draw from each grey pixel.
 pub struct Scores {
@@ -54,7 +50,7 @@ pub fn score(
     let inputs = train::outputs(&model.layers[..index], images)?;
     let machine = Machine::of(layer, inputs.shape)?;
     let is_binary = machine.visible == Visible::Binary;
-    let columns = is_binary.then(|| math::transposed(&machine.weights));
+    let flips = is_binary.then(|| Flips::new(&machine));
     let dewhitening = (!is_binary).then(|| machine.whitening.inverse());
 
     let (key, bar) = (Key::new(seed).named("scores"), Bar::new("scoring", inputs.len()));
@@ -63,9 +59,10 @@ pub fn score(
         let rows = if is_binary { states(rows, key.at(0)) } else { rows };
         let values = machine.values(rows.clone());
         let hidden_inputs = machine.hidden_inputs(&values);
-        let pseudo = columns
-            .as_ref()
-            .map(|columns| machine.pseudo_likelihood(columns, &values, &hidden_inputs, key.at(1)));
+        let pseudo = flips.as_ref().map(|flips| {
+            let of = |row| flips.of(values.row(row), hidden_inputs.row(row), key.at(1).at(row));
+            Array1::from_shape_fn(values.nrows(), of)
+        });
         let mut again = machine.means(machine.visible_inputs(&probabilities(hidden_inputs)));
         if let Some(dewhitening) = &dewhitening {
             again = dewhitening(again * &machine.sigma);
@@ -91,37 +88,4 @@ pub fn score(
         pseudo_likelihood: is_binary.then_some(pseudo),
         log_partition,
     })
-}
-
-impl Machine<'_> {
-    /// `columns` has the weights with one row a visible unit.
-    fn pseudo_likelihood(
-        &self,
-        columns: &Array2<f32>,
-        values: &Array2<f32>,
-        hidden_inputs: &Array2<f32>,
-        key: Key,
-    ) -> Array1<f64> {
-        let of_image = |image: usize| {
-            let inputs = hidden_inputs.row(image);
-            let before = Vec::from_iter(inputs.iter().map(|&input| softplus(input)));
-            let flips = key.at(image).sample(columns.nrows(), MOST_FLIPS);
-            let mut flipped = vec![0.0; inputs.len()];
-            let terms = flips.iter().map(|&unit| {
-                let sign = 1.0 - 2.0 * values[[image, unit]];
-                flipped.copy_from_slice(flat(&inputs));
-                simd::update(
-                    &mut flipped,
-                    flat(&columns.row(unit)),
-                    #[inline(always)]
-                    move |input, weight| *input = softplus(*input + sign * weight),
-                );
-                let gain = sign * self.visible_bias[unit]
-                    + simd::sum_pairs(&flipped, &before, |a, b| a - b);
-                -f64::from(softplus(gain))
-            });
-            terms.sum::<f64>() * columns.nrows() as f64 / flips.len() as f64
-        };
-        (0..values.nrows()).map(of_image).collect()
-    }
 }

@@ -55,18 +55,23 @@ pub enum ChannelOrder {
 }
 
 /// What a file's header says of the numbers after it.
+#[derive(Debug)]
 pub struct Layout {
     /// NumPy's letter: `b` for booleans, `u`, `i` or `f`.
     pub kind: char,
+    /// The size of one.
     pub bytes: usize,
+    /// Whether its most significant byte comes first.
     pub is_big_endian: bool,
+    /// Whether the first axis runs fastest.
     pub is_fortran: bool,
+    /// The length of each axis.
     pub shape: Vec<usize>,
 }
 
 impl Layout {
     /// Reads the whole array.
-    pub fn read(&self, mut reader: impl Read, path: &Path) -> Result<Values> {
+    pub(super) fn read(&self, mut reader: impl Read, path: &Path) -> Result<Values> {
         let values = self.decode(&mut reader, path, self.shape.clone())?;
         check_end(reader, path).map(|()| values)
     }
@@ -99,7 +104,7 @@ impl Layout {
     }
 
     /// Reads a file of images, whose header `header` reads.
-    pub fn read_file(
+    pub(super) fn read_file(
         path: &Path,
         header: impl FnOnce(&mut dyn Read) -> Result<Self>,
         options: &Options,
@@ -113,7 +118,7 @@ impl Layout {
     }
 
     /// Reads the array as images. `offset` is where its numbers start, if the file at `path` has them unpacked.
-    pub fn read_images(
+    pub(super) fn read_images(
         &self,
         mut reader: impl Read,
         offset: Option<u64>,
@@ -312,7 +317,13 @@ pub fn arrange<T: Clone>(
 /// `start` is the number of the first image.
 fn first_non_finite<T: Copy + Into<f64>>(images: &ArrayD<T>, start: usize) -> Option<String> {
     let values = crate::math::flat(images);
-    let index = values.iter().position(|&value| !(value.into() as f32).is_finite())?;
+    let is_flawed = |value: &T| !((*value).into() as f32).is_finite();
+    // A search that may end early is not vectorized.
+    let has_flaw = crate::math::simd::vectorize(
+        #[inline(always)]
+        || values.iter().fold(false, |found, value| found | is_flawed(value)),
+    );
+    let index = has_flaw.then(|| values.iter().position(is_flawed))??;
     let &[_, height, width, channels] = images.shape() else { return None };
     let (pixel, value): (usize, f64) = (index / channels, values[index].into());
     let (image, row, column) =

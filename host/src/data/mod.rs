@@ -13,6 +13,7 @@ pub mod download;
 mod folder;
 mod idx;
 mod labels;
+mod memory;
 pub mod named;
 pub mod npy;
 mod parts;
@@ -31,17 +32,18 @@ mod tiles;
 
 use std::path::{Path, PathBuf};
 
-pub use array::{ChannelOrder, Values};
+pub use array::{ChannelOrder, Layout, Values};
 pub use augment::Augmentation;
 pub use dataset::{Dataset, Images, Input};
 pub use labels::Labels;
+pub use memory::Array;
 pub use range::ValueRange;
 use retinula_kernel::Shape;
 pub use sizing::{Sizing, Target};
 pub use source::Source;
 pub(crate) use spool::Spooler;
 pub(crate) use stream::HELD_PARTS;
-pub use stream::{PART_BYTES, Part, each_input, stream};
+pub use stream::{PART_BYTES, Part, each_input, each_input_in_turn, stream};
 
 use crate::recipe::Size;
 use crate::{Error, Result, progress};
@@ -92,6 +94,8 @@ pub struct Options {
     pub memory: Option<usize>,
     /// Whether each [`Part`] names its images.
     pub sourced: bool,
+    /// If set, this is the data, and the path only names it in messages.
+    pub array: Option<std::sync::Arc<dyn Array>>,
 }
 
 /// Where a reader hands the images that it has read, whenever they fill a part. It returns the last
@@ -148,6 +152,9 @@ pub(crate) fn includes(data: &Path, file: &Path) -> bool {
 }
 
 fn read(data: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
+    if let Some(array) = &options.array {
+        return memory::load(&**array, data, options, parts);
+    }
     let last = match named::find(data) {
         Some(set) if !data.exists() => set.load(options, parts)?,
         _ => load_path(data, options, parts)?,

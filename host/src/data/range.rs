@@ -9,7 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::Values;
 use super::array::with_array;
 use super::survey::{Extent, Survey};
-use crate::{math, progress};
+use crate::math::{self, simd};
+use crate::progress;
+
+/// The values that one task goes through.
+const TASK_VALUES: usize = 1 << 16;
 
 /// The values that the bytes 0 and 255 stand for. Values beyond them are clamped.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,9 +104,22 @@ impl ValueRange {
     /// The number of values that lie well outside it, and of all values.
     pub(super) fn count_beyond(self, values: &Values) -> [usize; 2] {
         fn count<T: Copy + Into<f64> + Sync>(array: &ArrayD<T>, ends: ValueRange) -> [usize; 2] {
-            let values = || math::flat(array).par_iter().map(|&value| value.into());
-            let is_outside = |value: &f64| *value < ends.low.into() || *value > ends.high.into();
-            [values().filter(is_outside).count(), values().filter(|value| !value.is_nan()).count()]
+            let of_part = |part: &[T]| {
+                simd::vectorize(
+                    #[inline(always)]
+                    || {
+                        let (mut outside, mut all) = (0usize, 0usize);
+                        for value in part.iter().map(|&value| value.into()) {
+                            let is_outside = (value < ends.low.into()) | (value > ends.high.into());
+                            outside = outside.wrapping_add(is_outside.into());
+                            all = all.wrapping_add((!value.is_nan()).into());
+                        }
+                        [outside, all]
+                    },
+                )
+            };
+            let parts = math::flat(array).par_chunks(TASK_VALUES).map(of_part);
+            parts.reduce(|| [0; 2], |a, b| [a[0] + b[0], a[1] + b[1]])
         }
         match values {
             Values::Bytes(array) if self.contains(Self::BYTE) => [0, array.len()],
@@ -114,12 +131,21 @@ impl ValueRange {
     pub(super) fn to_bytes(self, values: Values) -> Vec<u8> {
         let (low, scale) =
             (f64::from(self.low), 255.0 / (f64::from(self.high) - f64::from(self.low)));
-        let byte = move |value: f64| ((value - low) * scale + 0.5) as u8;
+        // This is `as u8` in a form that vectorizes. Adding 2⁵² puts a whole number in the lowest bits.
+        let byte = move |value: f64| {
+            let level = (value - low) * scale + 0.5;
+            let level = if level > 0.0 { level.min(255.0).floor() } else { 0.0 };
+            (level + (1u64 << 52) as f64).to_bits() as u8
+        };
         fn map<T: Copy + Into<f64> + Sync>(
             array: &ArrayD<T>,
             byte: impl Fn(f64) -> u8 + Sync,
         ) -> Vec<u8> {
-            math::flat(array).par_iter().map(|&value| byte(value.into())).collect()
+            let mut bytes = vec![0; array.len()];
+            let parts =
+                bytes.par_chunks_mut(TASK_VALUES).zip(math::flat(array).par_chunks(TASK_VALUES));
+            parts.for_each(|(to, from)| simd::update(to, from, |to, from| *to = byte(from.into())));
+            bytes
         }
         match values {
             Values::Bytes(array) if self == Self::BYTE => {

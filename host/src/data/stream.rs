@@ -93,6 +93,17 @@ pub fn each_input(
     })
 }
 
+/// As [`each_input`], but a part is read only after the one before it, by the threads that call this.
+pub fn each_input_in_turn(
+    data: &Path,
+    options: &Options,
+    input: (Input, Option<ValueRange>),
+    part_bytes: usize,
+    mut visit: impl FnMut(Part) -> Result<()>,
+) -> Result<Option<Labels>> {
+    read_inputs(&Reader::new(data, options, part_bytes, WHOLE_BYTES)?, input, &mut visit)
+}
+
 fn read_inputs(
     reader @ &Reader { data, options, part_bytes, .. }: &Reader,
     (input, given): (Input, Option<ValueRange>),

@@ -63,6 +63,10 @@ impl Survey {
         let &[_, height, width, channels] = images.shape() else { return };
         self.is_table = height == 1 && channels == 1 && width <= 256;
         self.columns.resize(if self.is_table { width } else { channels }, (f64::MAX, f64::MIN));
+        if self.columns.len() == 1 {
+            // It has no others to be lost beside.
+            return;
+        }
         for values in math::flat(images).chunks_exact(self.columns.len()) {
             for ((low, high), &value) in self.columns.iter_mut().zip(values) {
                 (*low, *high) = (low.min(value.into()), high.max(value.into()));
@@ -146,9 +150,18 @@ fn image_ends<T: Copy + Into<f64> + PartialOrd + Sync>(images: &ArrayD<T>) -> Ve
     let ends = math::flat(images).par_chunks(images.len() / images.shape()[0]).map(|image| {
         // Padding is NaN, which after this loses every comparison.
         let first = *image.iter().find(|&&value| !value.into().is_nan()).unwrap_or(&image[0]);
-        let low = image.iter().fold(first, |low, &value| if value < low { value } else { low });
-        let high = image.iter().fold(first, |high, &value| if value > high { value } else { high });
+        let low = extreme(image, first, |low, value| if value < low { value } else { low });
+        let high = extreme(image, first, |high, value| if value > high { value } else { high });
         ValueRange { low: low.into() as f32, high: high.into() as f32 }
     });
     ends.collect()
+}
+
+/// A fold in lanes, since the compiler does not reorder one of floats.
+fn extreme<T: Copy>(values: &[T], first: T, pick: impl Fn(T, T) -> T) -> T {
+    let ((blocks, rest), mut lanes) = (values.as_chunks::<16>(), [first; 16]);
+    for block in blocks {
+        lanes = std::array::from_fn(|lane| pick(lanes[lane], block[lane]));
+    }
+    lanes.iter().chain(rest).fold(first, |found, &value| pick(found, value))
 }

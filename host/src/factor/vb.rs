@@ -54,6 +54,7 @@ impl Posterior {
             .then(|| Spectra::new(&dictionary.geometry, dictionary.filters.view()));
         let parts = images.axis_chunks_iter(Axis(0), simd::lanes()).into_par_iter();
         let groups = parts.map(|images| {
+            crate::workers::check();
             let mut group = Group::new(dictionary, &bank, images);
             (0..dictionary.rounds)
                 .find(|&round| group.pursue(dictionary, &bank, spectra.as_ref(), round) == 0);
@@ -138,6 +139,12 @@ impl Posterior {
     pub fn bound(&self, dictionary: &Dictionary) -> f64 {
         let mean = self.image_bounds(dictionary).mean().unwrap_or(0.0);
         mean * dictionary.images as f64 + dictionary.bound()
+    }
+
+    /// A lower bound on each image's log-density, given what is known of the filters.
+    pub fn evidence(&self, dictionary: &Dictionary) -> Array1<f64> {
+        let weights = (dictionary.len() * dictionary.geometry.corners.len()) as f64;
+        self.image_bounds(dictionary) + weights * dictionary.idle_bound()
     }
 
     /// Each image's terms in the bound.
@@ -281,9 +288,7 @@ impl Dictionary {
 
     /// The terms of the bound that do not depend on the images.
     pub(super) fn bound(&self) -> f64 {
-        let [b, e, f, g, h] =
-            [self.priors.b, self.priors.e, self.priors.f, self.priors.g, self.priors.h]
-                .map(f64::from);
+        let [b, g, h] = [self.priors.b, self.priors.g, self.priors.h].map(f64::from);
         let (shape, rates) = self.tap_precisions(self.expected_squares());
         let taps = rates.iter().map(|&rate| gamma_evidence([g, h], [shape.into(), rate.into()]));
         let entropy =
@@ -298,9 +303,14 @@ impl Dictionary {
             (self.truncation - self.len()) as f64 * prior[0].ln_beta(b + self.images as f64);
         let chances = chances.sum::<f64>() + dropped - self.truncation as f64 * prior[0].ln_beta(b);
 
-        let idle = gamma_evidence([e, f], [e + 0.5, f + f / e / 2.0]) + (1.0 + (f / e).ln()) / 2.0;
         let weights = (self.images * self.truncation * self.geometry.corners.len()) as f64;
-        taps.sum::<f64>() + entropy.sum::<f64>() + chances + weights * idle
+        taps.sum::<f64>() + entropy.sum::<f64>() + chances + weights * self.idle_bound()
+    }
+
+    /// The terms of one weight whose filter is off.
+    fn idle_bound(&self) -> f64 {
+        let [e, f] = [self.priors.e, self.priors.f].map(f64::from);
+        gamma_evidence([e, f], [e + 0.5, f + f / e / 2.0]) + (1.0 + (f / e).ln()) / 2.0
     }
 }
 

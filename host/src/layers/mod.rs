@@ -9,16 +9,19 @@ mod sliding;
 use std::fmt::{Debug, Display};
 use std::ops::RangeBounds;
 
+use ndarray::Array1;
+use rayon::prelude::*;
 use retinula_kernel::Shape;
 use retinula_kernel::format::MAX_VALUES;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::data::Source;
+use crate::data::{Images, Source};
 use crate::model::Layer;
 use crate::network::Stage;
+use crate::progress::Bar;
 use crate::train::Session;
-use crate::{Error, Result};
+use crate::{Error, Result, math};
 
 /// The most weights in a layer.
 pub const MAX_WEIGHTS: u64 = 1 << 30;
@@ -59,8 +62,18 @@ pub trait Kind {
     /// Trains the session's layer on the outputs of the layer below, from where it has got to.
     fn train(&self, inputs: &dyn Source, session: &mut Session) -> Result<()>;
 
+    /// Takes the session's trained layer through one pass over new inputs.
+    fn update(&self, _inputs: &Images, session: &mut Session) -> Result<()> {
+        Err(Error::Setting(format!("{} cannot learn on", session.name())))
+    }
+
     /// What the trained layer computes.
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>>;
+
+    /// How well the trained layer models each input, whatever the others are. Higher is likelier.
+    fn scores(&self, layer: &Layer, _inputs: &Images) -> Result<Array1<f64>> {
+        Err(Error::Setting(format!("a `{}` layer gives no scores", layer.settings.name())))
+    }
 }
 
 /// Lists the kinds, each with its name in recipes.
@@ -142,6 +155,20 @@ impl Settings {
     pub(crate) fn blame(&self, index: usize, error: Error) -> Error {
         Error::Recipe(format!("layer {} ({}): {error}", index + 1, self.name()))
     }
+}
+
+/// The scores of all inputs, from tasks that each take this many.
+fn score_in_parts(
+    inputs: &Images,
+    size: usize,
+    score: impl Fn(&Images) -> Result<Array1<f64>> + Sync,
+) -> Result<Array1<f64>> {
+    let bar = Bar::new("scoring", inputs.len());
+    let parts = math::split(inputs.len(), size).into_par_iter().map(|part| {
+        bar.advance(part.len());
+        score(&inputs.select(&Vec::from_iter(part)))
+    });
+    Ok(parts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// Fails unless a key's value lies in a range, which `expected` puts into words.

@@ -7,10 +7,10 @@ use rand::RngExt;
 use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, MAX_WEIGHTS, require, require_positive, sliding};
+use super::{Kind, MAX_WEIGHTS, Settings, require, require_positive, score_in_parts, sliding};
 use crate::boltzmann::Machine;
-use crate::data::Source;
 use crate::data::pools::{Pool, Pools};
+use crate::data::{Images, Source};
 use crate::math::random::Key;
 use crate::math::unit_rows;
 use crate::model::Layer;
@@ -273,6 +273,27 @@ impl Kind for PatchRbm {
             session.tensors().append("", start);
         }
         cd::train(&[Learner::sole(self.schedule(), mean)], &sampler, team, session)
+    }
+
+    fn update(&self, inputs: &Images, session: &mut Session) -> Result<()> {
+        let longer = Self { epochs: session.errors().len() as u32 + 1, ..self.clone() };
+        session.layer().settings = Settings::PatchRbm(longer.clone());
+        let all = inputs.len() * self.raw_patches(inputs.shape).corners().len();
+        Self { patches: all.min(self.patches as usize) as u32, ..longer }.train(inputs, session)
+    }
+
+    /// The mean of the patches' negated free energies.
+    fn scores(&self, layer: &Layer, inputs: &Images) -> Result<Array1<f64>> {
+        let machine = Machine::of(layer, inputs.shape)?;
+        let patches = self.patches(&layer.tensors, inputs.shape)?;
+        let corners = patches.corners();
+        score_in_parts(inputs, 1, |image| {
+            let energies = corners.chunks(1024).map(|corners| {
+                let rows = patches.gather(math::flat(&image.bytes), corners);
+                machine.free_energy(&machine.values(rows)).sum()
+            });
+            Ok(Array1::from_elem(1, -energies.sum::<f64>() / corners.len() as f64))
+        })
     }
 
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {

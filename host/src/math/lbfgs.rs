@@ -33,6 +33,7 @@ pub fn minimize(problem: &impl Problem, mut point: Array2<f32>, tolerance: f64) 
     let (mut values, mut scaled) = (vec![value], problem.precondition(&gradient));
     let mut history = VecDeque::new();
     while values.len() <= MAX_ITERATIONS {
+        crate::workers::check();
         let direction = direction(&gradient, &scaled, &history);
         let slope = f64::from(dot(&direction, &gradient));
         let trials = (0..12).map(|shortenings| 0.3f32.powi(shortenings));

@@ -49,6 +49,28 @@ impl Model {
                 "it is shared among ranks, which must save it together".into(),
             ));
         }
+        let write = |file: &mut dyn Write| self.write(file, ranks).map_err(Error::io(path));
+        match ranks.is_first() {
+            true => files::write_with(path, |file| write(file)),
+            false => write(&mut io::sink()),
+        }
+    }
+
+    /// The bytes of the file, for a model that is not shared among ranks.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes, Ranks::ALONE).expect("writing to memory");
+        bytes
+    }
+
+    /// Reads what [`Self::to_bytes`] gave.
+    pub fn from_bytes(mut bytes: &[u8]) -> Result<Self> {
+        let length = bytes.len() as u64;
+        Self::read(&mut bytes, length, Ranks::ALONE)
+            .map_err(|problem| Error::Model(problem.to_string()))
+    }
+
+    fn write(&self, file: &mut dyn Write, ranks: Ranks) -> io::Result<()> {
         let (ranks, checksum) = (ranks.sending(Purpose::Files), self.checksum(ranks));
         let description = Description { version: VERSION, checksum, model: self };
         let description = serde_json::to_string(&description).expect("plain data");
@@ -65,18 +87,12 @@ impl Model {
             serde_json::to_vec(&header.expect("tensors end to end")).expect("plain data");
         header.resize(header.len().next_multiple_of(8), b' ');
         // The crate's own writers would copy all tensors, or replace the file before it is on disk.
-        let write = |file: &mut dyn Write| {
-            file.write_all(&(header.len() as u64).to_le_bytes())?;
-            file.write_all(&header)?;
-            self.named_tensors().try_for_each(|(_, array, share)| {
-                Share::holders(share, ranks)
-                    .collect(flat(array), |piece| file.write_all(piece.as_bytes()))
-            })
-        };
-        match ranks.is_first() {
-            true => files::write_with(path, |file| write(file).map_err(Error::io(path))),
-            false => write(&mut io::sink()).map_err(Error::io(path)),
-        }
+        file.write_all(&(header.len() as u64).to_le_bytes())?;
+        file.write_all(&header)?;
+        self.named_tensors().try_for_each(|(_, array, share)| {
+            Share::holders(share, ranks)
+                .collect(flat(array), |piece| file.write_all(piece.as_bytes()))
+        })
     }
 
     /// Reads a finished model.
@@ -97,16 +113,21 @@ impl Model {
 
     /// [`Self::load_checkpoint`] for the ranks that will resume it, which must all call this.
     pub fn load_together(path: &Path, ranks: Ranks) -> Result<Self> {
-        let file =
-            ranks.is_first().then(|| File::open(path)).transpose().map_err(Error::io(path))?;
-        Self::read(file.as_ref(), ranks.sending(Purpose::Files))
+        let (mut file, length): (Box<dyn Read>, _) = match ranks.is_first() {
+            true => {
+                let file = File::open(path).map_err(Error::io(path))?;
+                let length = file.metadata().map_err(Error::io(path))?.len();
+                (Box::new(file), length)
+            }
+            false => (Box::new(io::empty()), 0),
+        };
+        Self::read(&mut file, length, ranks.sending(Purpose::Files))
             .map_err(|problem| Error::model_file(path, problem))
     }
 
     /// Reads one tensor at a time, so that none is held twice.
-    fn read(file: Option<&File>, ranks: Ranks) -> Result<Self, Problem> {
-        let file = || file.expect("the first rank's file");
-        let header = ranks.ask_first(|| read_header(file()))?;
+    fn read(file: &mut dyn Read, length: u64, ranks: Ranks) -> Result<Self, Problem> {
+        let header = ranks.ask_first(|| read_header(file, length))?;
         let description = header.metadata().as_ref().and_then(|metadata| metadata.get(KEY));
         let description = description.ok_or("a safetensors file, but not a Retinula model")?;
         let Description::<serde_json::Value> { version, checksum, model } =
@@ -125,9 +146,9 @@ impl Model {
         for name in header.offset_keys() {
             let TensorInfo { dtype, shape, data_offsets: (start, end) } =
                 header.info(&name).expect("a listed name");
-            let read = |count: usize| {
+            let mut read = |count: usize| {
                 let mut values = vec![0f32; count];
-                file().read_exact(values.as_mut_bytes())?;
+                file.read_exact(values.as_mut_bytes())?;
                 if *dtype != Dtype::F32 || !simd::largest(&values).is_finite() {
                     return Err(format!("`{name}` is not all finite 32-bit floats").into());
                 }
@@ -184,7 +205,7 @@ impl Model {
     }
 }
 
-fn read_header(mut file: &File) -> Result<Metadata, Problem> {
+fn read_header(file: &mut dyn Read, file_length: u64) -> Result<Metadata, Problem> {
     let unreadable = |cause: &dyn Display| format!("not a model file, or a damaged one ({cause})");
     let mut start = [0; 8];
     file.read_exact(&mut start).map_err(|error| unreadable(&error))?;
@@ -194,7 +215,7 @@ fn read_header(mut file: &File) -> Result<Metadata, Problem> {
     let length = u64::from_le_bytes(start);
     let header: Metadata = serde_json::from_reader(BufReader::new(file.take(length)))
         .map_err(|error| unreadable(&error))?;
-    if file.metadata()?.len().checked_sub(8 + header.data_len() as u64) != Some(length) {
+    if file_length.checked_sub(8 + header.data_len() as u64) != Some(length) {
         return Err(unreadable(&"its length is not the one that its header states").into());
     }
     Ok(header)

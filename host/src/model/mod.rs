@@ -2,10 +2,11 @@
 
 mod file;
 
+use ndarray::Array1;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::data::Input;
+use crate::data::{Images, Input};
 use crate::features::Features;
 use crate::fit::Head;
 use crate::layers::Settings;
@@ -75,6 +76,11 @@ impl Model {
             network.classes = head.classes.clone();
         }
         Ok(network)
+    }
+
+    /// How well the lowest layer models each image: its kind's [`scores`](crate::layers::Kind::scores).
+    pub fn scores(&self, images: &Images) -> Result<Array1<f64>> {
+        self.layers[0].settings.kind().scores(&self.layers[0], images)
     }
 
     /// The number of features an image has.

@@ -152,6 +152,11 @@ impl Network {
         run(self.feature_stages(), rows)
     }
 
+    /// The lowest weights, with one row a unit or filter.
+    pub fn first_map(&self) -> Option<&Affine> {
+        self.stages.iter().find_map(|(_, stage)| stage.map())
+    }
+
     /// The stages up to the head.
     pub fn without_head(&self) -> Self {
         Self {

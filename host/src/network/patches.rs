@@ -59,6 +59,14 @@ impl Patches {
         (0..self.depth()).map(|tap| self.input.offset(tap / run, 0) + tap % run).collect()
     }
 
+    /// Where each of a map's patches starts, row by row.
+    pub(crate) fn corners(&self) -> Vec<usize> {
+        let positions = self.window.positions(self.input).expect("a window that fits");
+        let places = ndarray::indices((positions.height as usize, positions.width as usize));
+        let stride = self.window.stride as usize;
+        places.into_iter().map(|(y, x)| self.input.offset(y * stride, x * stride)).collect()
+    }
+
     /// The patches that start at these indices of `maps`, as rows.
     pub fn gather(&self, maps: &[u8], corners: &[usize]) -> Array2<f32> {
         let (offsets, normalize) = (self.offsets(), self.normalizer());

@@ -210,9 +210,14 @@ pub fn train(
 ) -> Result<()> {
     let (schedule, key, (count, _)) = (&learners[0].schedule, session.key(), examples.dim());
     if !session.tensors().has("visible_variance") {
-        session.tensors().set("visible_variance", arr0(variance(examples, key.named("start"))?));
+        session.tensors().set("visible_variance", arr0(moments(examples, key.named("start"))?.1));
     }
-    let variance = session.tensors().get("visible_variance", ())?[()];
+    let mut variance = session.tensors().get("visible_variance", ())?[()];
+    if session.is_update {
+        // New examples may vary more, or lie away from the centre.
+        let (mean, own) = moments(examples, key.named("start"))?;
+        variance = variance.max(own + mean.pow2().mean().unwrap_or(0.0));
+    }
     let values = count * learners.iter().map(|learner| learner.centre.len()).sum::<usize>();
     let epochs = session.errors().len() as u32..schedule.epochs;
     let bar = session.bar(epochs.len() * count.div_ceil(schedule.batch));
@@ -253,7 +258,8 @@ pub fn train(
         let is_last = epoch + 1 == schedule.epochs;
         let slack = if values < STEADY_VALUES { 100.0 } else { 2.5 };
         let is_bounded = error <= slack * (variance + 0.012) && run.rbms.iter().all(Rbm::is_finite);
-        let should_respond = variance > 0.003 && (count >= 100 || error > 0.8 * variance);
+        let is_telling = count >= 100 || !session.is_update && error > 0.8 * variance;
+        let should_respond = variance > 0.003 && is_telling;
         let is_dead = |stretch: Stretch| Ok(run.is_dead(stretch));
         if !is_bounded
             || is_last && should_respond && examples.with_first(key.named("examples"), is_dead)?
@@ -278,10 +284,10 @@ pub fn train(
     Ok(())
 }
 
-/// The examples' mean variance.
-fn variance(examples: &impl Examples, key: Key) -> Result<f32> {
+/// The examples' mean, and their mean variance.
+fn moments(examples: &impl Examples, key: Key) -> Result<(Array1<f32>, f32)> {
     examples.with_first(key.named("examples"), |stretch| {
-        Ok(whitening::moments(&stretch.first_parts(4096), |part| Ok(stretch.rows(part.clone())))?.1)
+        whitening::moments(&stretch.first_parts(4096), |part| Ok(stretch.rows(part.clone())))
     })
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod cd;
 mod rbm;
 mod session;
+mod update;
 pub(crate) mod whitening;
 
 use std::path::Path;
@@ -14,6 +15,7 @@ pub(crate) use rbm::{Division, Team};
 use retinula_kernel::Shape;
 use retinula_kernel::format::MAX_LAYERS;
 pub use session::{HeldOut, Point, Session};
+pub use update::update;
 
 use crate::data::{Images, Input, PART_BYTES, Source, ValueRange, pools};
 use crate::layers::Settings;

@@ -52,6 +52,8 @@ pub struct Session<'a> {
     holding: Option<Holding>,
     start: Instant,
     next_save: Instant,
+    /// Whether the layer's statistics come from other images than those that it now learns from.
+    pub(super) is_update: bool,
 }
 
 impl<'a> Session<'a> {
@@ -70,6 +72,7 @@ impl<'a> Session<'a> {
             holding,
             start: Instant::now(),
             next_save: Self::after(0),
+            is_update: false,
         }
     }
 

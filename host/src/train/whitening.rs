@@ -176,6 +176,7 @@ pub fn moments<P: Sync>(parts: &[P], rows: impl Rows<P>) -> Result<(Array1<f32>,
 fn covariance<P>(parts: &[P], rows: impl Rows<P>, mean: &Array1<f32>) -> Result<Array2<f32>> {
     let (mut sums, mut count) = (Array2::<f32>::zeros((mean.len(), mean.len())), 0);
     for part in parts {
+        crate::workers::check();
         let columns = transposed(&(rows(part)? - mean));
         count += columns.ncols();
         let bands = sums.axis_chunks_iter_mut(Axis(0), BAND).into_par_iter().enumerate();

@@ -242,12 +242,23 @@ impl Learner {
 
     /// Whole inputs as the model sees them, and their variational posterior under the used filters.
     pub fn explain(&self, images: &Images) -> Result<(Array2<f32>, Vec<Group>)> {
+        let (rows, posterior) = self.posterior(&self.used_dictionary(self.input), images)?;
+        Ok((rows, posterior.groups))
+    }
+
+    /// Each whole input's lower bound, under that posterior.
+    pub(super) fn evidence(&self, images: &Images) -> Result<Array1<f64>> {
+        let dictionary = self.used_dictionary(self.input);
+        Ok(self.posterior(&dictionary, images)?.1.evidence(&dictionary))
+    }
+
+    fn posterior(&self, used: &Dictionary, images: &Images) -> Result<(Array2<f32>, Posterior)> {
         let bytes =
             self.settings.weight_bytes(self.input) * images.len().next_multiple_of(16) as u64;
         Error::check_limit("bytes of weights for whole images", bytes, MAX_WEIGHT_BYTES)?;
         let rows = self.preparation.apply(images);
-        let groups = Posterior::infer(&self.used_dictionary(self.input), rows.view()).groups;
-        Ok((rows, groups))
+        let posterior = Posterior::infer(used, rows.view());
+        Ok((rows, posterior))
     }
 
     /// The root of the squared residuals over the squared images, under that posterior.

@@ -14,12 +14,14 @@ use retinula_kernel::format::{FactorRecord, MAX_PATCH, MAX_VALUES};
 use retinula_kernel::{Pooling, Shape, Window};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, require, require_positive, sliding};
+use super::{Kind, require, require_positive, score_in_parts, sliding};
 use crate::data::{Images, Source};
 pub use crate::factor::Priors;
+use crate::math::simd;
 use crate::model::Layer;
 use crate::network::{Affine, Average, Coding, Conv, Curve, Patches, Stage};
 use crate::recipe::Size;
+use crate::tensors::Tensors;
 use crate::train::Session;
 use crate::{Error, Result};
 
@@ -177,6 +179,11 @@ impl Cfa {
         self.images.unwrap_or(0) as usize
     }
 
+    /// The images that the filters have been learned from. Only updates store that.
+    fn images_seen(&self, tensors: &Tensors) -> usize {
+        tensors.get("images_seen", ()).map_or(self.images(), |count| count[()] as usize)
+    }
+
     /// The mini-batches of an epoch of online VB.
     fn epoch_steps(&self) -> usize {
         self.images().div_ceil(self.batch.max(1) as usize).max(1)
@@ -309,6 +316,20 @@ impl Kind for Cfa {
             Inference::OnlineVb => online::train(self, inputs, session),
             Inference::Vb | Inference::Gibbs => batch::train(self, inputs, session),
         })
+    }
+
+    fn update(&self, inputs: &Images, session: &mut Session) -> Result<()> {
+        if !self.streams() {
+            return Err(Error::Setting("learning on needs inference = \"online-vb\"".into()));
+        }
+        rayon::scope(|_| online::update(self, inputs, session))
+    }
+
+    /// The variational lower bound on the log-density of the prepared input.
+    fn scores(&self, layer: &Layer, inputs: &Images) -> Result<Array1<f64>> {
+        let seen = self.images_seen(&layer.tensors);
+        let learner = Learner::load(self, &layer.tensors, inputs.shape, seen)?;
+        score_in_parts(inputs, simd::lanes(), |part| learner.evidence(part))
     }
 
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {

@@ -2,8 +2,8 @@
 
 use ndarray::arr0;
 
-use super::Cfa;
 use super::learner::Learner;
+use super::{Cfa, MAX_STEPS};
 use crate::data::{Images, Source};
 use crate::layers::Settings;
 use crate::math::random::Key;
@@ -52,6 +52,29 @@ pub fn train(settings: &Cfa, inputs: &dyn Source, session: &mut Session) -> Resu
     }
     learner.report(session);
     learner.finish_on(inputs, session.tensors())
+}
+
+/// One pass over new inputs, at the rates that come next. The choice of used filters stays.
+pub fn update(settings: &Cfa, inputs: &Images, session: &mut Session) -> Result<()> {
+    let seen = settings.images_seen(session.tensors()).saturating_add(inputs.len());
+    let mut learner = Learner::load(settings, session.tensors(), inputs.shape, seen)?;
+    let (batch, key) = (settings.batch as usize, session.key().named("update").at(learner.steps));
+    let (steps, mut error) = (inputs.len().div_ceil(batch), 0.0);
+    Error::check_limit(
+        "updates of the filters",
+        learner.steps.saturating_add(steps) as u64,
+        MAX_STEPS,
+    )?;
+    let bar = session.bar(steps);
+    for step in 0..steps {
+        error += learner.step(&Learner::draw(inputs, batch, step, key)?, key.at(step));
+        bar.advance(1);
+    }
+    session.errors().push(error / steps as f32);
+    learner.store(session.tensors());
+    learner.store_coding_step(session.tensors());
+    session.tensors().set("images_seen", arr0(seen as f32));
+    Ok(())
 }
 
 impl Learner {

@@ -4,11 +4,12 @@ mod merge;
 
 use std::ops::Range;
 
+use ndarray::Array1;
 use retinula_kernel::Shape;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, MAX_WEIGHTS, Settings, pixels, require};
-use crate::boltzmann::{self, Machine};
+use super::{Kind, MAX_WEIGHTS, Settings, pixels, require, score_in_parts};
+use crate::boltzmann::{self, Flips, Machine};
 use crate::data::pools::{Pool, Pools};
 use crate::data::{Augmentation, Images, Source};
 use crate::math::random::Key;
@@ -164,7 +165,7 @@ impl Rbm {
 
     /// The start at which a belief network's likelihood is that of the RBM below (Krizhevsky 2009,
     /// section 1.4.2).
-    fn transposed_start(mean: &ndarray::Array1<f32>, session: &mut Session) -> Result<Tensors> {
+    fn transposed_start(mean: &Array1<f32>, session: &mut Session) -> Result<Tensors> {
         let shape = session.images().shape();
         let (layer, lower) = session.layers_below().split_last().expect("a layer that was checked");
         let below = Machine::of(layer, train::network(lower, shape)?.output())?;
@@ -276,6 +277,24 @@ impl Kind for Rbm {
             boltzmann::hidden_probabilities(&schedule, session.tensors(), rows, team.ranks)?;
         session.tensors().set("example_states", draws::states(hidden, key.named("example states")));
         Ok(())
+    }
+
+    fn update(&self, inputs: &Images, session: &mut Session) -> Result<()> {
+        let longer = Self { epochs: Some(session.errors().len() as u32 + 1), ..self.clone() };
+        session.layer().settings = Settings::Rbm(longer.clone());
+        longer.train(inputs, session)
+    }
+
+    /// The pseudo-likelihood for binary units, and the negated free energy for Gaussian ones.
+    fn scores(&self, layer: &Layer, inputs: &Images) -> Result<Array1<f64>> {
+        let machine = Machine::of(layer, inputs.shape)?;
+        if self.visible == Visible::Gaussian {
+            return score_in_parts(inputs, 64, |part| {
+                Ok(-machine.free_energy(&machine.values(part.bytes.mapv(Images::float))))
+            });
+        }
+        let flips = Flips::new(&machine);
+        score_in_parts(inputs, 1, |image| Ok(Array1::from_elem(1, flips.of_image(image))))
     }
 
     fn stages(&self, layer: &Layer, input: Shape) -> Result<Vec<Stage>> {
