@@ -17,6 +17,12 @@ pub enum Error {
     /// Images or labels are damaged, ambiguous or unfit for the job.
     #[error("{}: {problem}", path.display())]
     Data { path: PathBuf, problem: String },
+    /// The job needs labels, and the images have none.
+    #[error(
+        "{}: the images have no labels; sort them into a folder a class, or give --labels or --label-column",
+        path.display()
+    )]
+    Unlabelled { path: PathBuf },
     /// A data set could not be downloaded. Nothing of it is cached.
     #[error("cannot download {url}: {problem}")]
     Download { url: String, problem: String },

@@ -45,6 +45,14 @@ impl AnyModel {
         self.mark(&Vec::from_iter(answers), labels)
     }
 
+    /// Fails if some classes are named as normal, and the model detects no anomalies.
+    pub fn check_normal(&self, normal: &[String]) -> Result<()> {
+        if !normal.is_empty() && self.map_shape().is_none() {
+            return Err(Error::Setting("--normal needs a model from `fit --head anomaly`".into()));
+        }
+        Ok(())
+    }
+
     /// As [`Self::evaluate`], from each image's predicted class and score.
     pub fn mark(&self, answers: &[(usize, f32)], labels: &Labels) -> Result<Evaluation> {
         let labels = Labels { classes: labels.indices_in(&self.classes())?, names: self.classes() };
@@ -72,7 +80,11 @@ impl AnyModel {
 
 impl Labels {
     /// The same images with an anomaly head's two classes, given the names of those that are normal.
+    /// If none is named, that is the class `normal`.
     pub fn against_normal(&self, normal: &[String]) -> Result<Self> {
+        let usual = &Detector::classes()[..1];
+        let normal =
+            if normal.is_empty() && self.names.contains(&usual[0]) { usual } else { normal };
         if normal.is_empty() {
             let names = self.listed();
             return Err(Error::Setting(format!(
@@ -85,6 +97,11 @@ impl Labels {
             classes: self.classes.iter().map(|&class| usize::from(!is_normal[class])).collect(),
         })
     }
+}
+
+/// A share from 0 to 1, as a percentage with two decimals.
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
 }
 
 /// From scores, and whether each is an anomaly's.

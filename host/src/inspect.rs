@@ -118,8 +118,13 @@ impl Summary {
 
     /// Describes a float model, by exporting as much of it as a chip can run.
     pub fn of_network(network: &Network) -> Result<Self> {
+        Self::with_twin(network).map(|(summary, _)| summary)
+    }
+
+    /// As [`Self::of_network`], with the integer model. That lacks an SVM head.
+    pub(crate) fn with_twin(network: &Network) -> Result<(Self, Rtn)> {
         let Some((kind, Stage::Svm(svm))) = network.stages.last() else {
-            return Ok(Self::of(&export(network)?));
+            return export(network).map(|rtn| (Self::of(&rtn), rtn));
         };
         let layers = export(&network.without_head())?;
         let head = Part {
@@ -133,7 +138,10 @@ impl Summary {
             filters_used: None,
             support_vectors: Some(svm.support_vectors()),
         };
-        Ok(Self { head: Some(head), classes: network.classes.clone(), ..Self::of(&layers) })
+        Ok((
+            Self { head: Some(head), classes: network.classes.clone(), ..Self::of(&layers) },
+            layers,
+        ))
     }
 
     /// Flash, RAM and MACs in one line.

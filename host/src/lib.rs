@@ -13,6 +13,7 @@
 //! Whatever its kind, a trained layer reduces to a few stages of a [`network`], each of which
 //! [`quantize`] turns into one of the kernel's records. [`infer`] runs either kind of model,
 //! [`evaluate`] marks its answers, [`learn`] learns as a chip does, and [`boltzmann`] scores and samples an RBM.
+//! [`report`] shows a model as a page of HTML.
 
 #![deny(unsafe_code, missing_docs)]
 
@@ -43,6 +44,7 @@ pub mod project;
 pub mod quantize;
 pub mod ranks;
 pub mod recipe;
+pub mod report;
 pub mod rtn;
 pub mod tensors;
 pub mod train;

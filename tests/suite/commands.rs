@@ -145,6 +145,9 @@ fn the_demo_does_the_whole_job() {
     assert_eq!([&report["verify"][0]["images"], &report["verify"][0]["mismatches"]], [200, 0]);
     assert!(image::open(folder.path("out/filters.png")).unwrap().width() > 200);
     assert_eq!(folder.json("inspect out/model.safetensors"), folder.json("inspect out/model.rtn"));
+    let page = String::from_utf8(folder.read("out/report.html")).unwrap();
+    let accuracy = format!("Accuracy in integers</dt><dd>{:.2}%", 100.0 * integer);
+    assert!(page.contains(&accuracy) && !page.contains("class=\"lacking\""));
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn without_qemu_the_demo_says_how_to_install_it() {
     assert!(output.status.success());
     assert_mentions(
         &String::from_utf8_lossy(&output.stdout),
-        &["720 training and 180 test", "qemu-m4 skipped", "install qemu"],
+        &["720 training and 180 test", "qemu-m4 skipped", "install qemu", "report.html"],
     );
     assert!(
         !folder

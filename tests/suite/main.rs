@@ -29,6 +29,7 @@ mod random_models;
 mod ranks;
 mod recipes;
 mod reference;
+mod report;
 mod serial;
 mod sheets;
 mod streaming;

@@ -107,6 +107,16 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// The hidden units' probabilities, given rows of inputs.
+    pub(crate) fn encode(&self, inputs: Array2<f32>) -> Array2<f32> {
+        probabilities(self.hidden_inputs(&self.values(inputs)))
+    }
+
+    /// The inputs' means, given rows of hidden states or probabilities.
+    pub(crate) fn decode(&self, hidden: &Array2<f32>) -> Array2<f32> {
+        self.inputs(self.means(self.visible_inputs(hidden)))
+    }
+
     /// The visible units on the scale of the inputs, which must not be whitened.
     pub(crate) fn visible_units(&self) -> VisibleUnits {
         let to_inputs = |values: &Array1<f32>| {

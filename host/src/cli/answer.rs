@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Global;
 use super::options::Data;
 use crate::data::{Labels, Part, sheet};
-use crate::evaluate::{Detection, Evaluation};
+use crate::evaluate::{Detection, Evaluation, percent};
 use crate::infer::{AnyModel, Prediction};
 use crate::learn::Learned;
 use crate::progress::Bar;
@@ -32,11 +32,7 @@ impl Answerer {
             Some(state) => AnyModel::Learned(Learned::load(&self.model, state)?),
             None => AnyModel::load(&self.model)?,
         };
-        // A signal that is far too strong or too weak is an anomaly, and not a mistake of scale.
-        let range = model.input().range;
-        if model.map_shape().is_some() && !range.is_usual() {
-            data.reading.range.get_or_insert(range);
-        }
+        data.reading.clip_anomalies(&model);
         model.require_head().and_then(|()| model.into_predictor())
     }
 }
@@ -62,9 +58,7 @@ impl Eval {
         if self.confusion {
             Error::check_limit("classes in a confusion matrix", classes.len() as u64, 2000)?;
         }
-        if !self.normal.is_empty() && model.map_shape().is_none() {
-            return Err(Error::Setting("--normal needs a model from `fit --head anomaly`".into()));
-        }
+        model.check_normal(&self.normal)?;
         let mut answers = Vec::new();
         let answer = |Part { first, images, .. }, bar: &Bar| {
             answers.truncate(first);
@@ -78,9 +72,6 @@ impl Eval {
         let (images, mut labels) =
             (answers.len(), labels.ok_or_else(|| Labels::missing(&self.data.data))?);
         if model.map_shape().is_some() {
-            if self.normal.is_empty() && labels.names.contains(&classes[0]) {
-                self.normal.push(classes[0].clone());
-            }
             labels = labels.against_normal(&self.normal)?;
         }
         let Evaluation { accuracy, balanced_accuracy, confusion, detection } =
@@ -114,10 +105,6 @@ impl Eval {
         }
         global.print(text, json)
     }
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.2}%", 100.0 * share)
 }
 
 /// One row a label, and one column a predicted class. Long names give way to numbers over the columns.

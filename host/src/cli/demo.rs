@@ -9,9 +9,9 @@ use super::options::{self, Reading};
 use super::{Global, print_line};
 use crate::data::{self, Dataset, Images, Input, Labels, Split, shapes};
 use crate::export::export;
-use crate::infer::AnyModel;
 use crate::inspect::Summary;
 use crate::recipe::{DEFAULT_SIZING, Recipe};
+use crate::report::{Findings, Subject};
 use crate::rtn::Rtn;
 use crate::verify::{self, BOARDS, Board, BoardError, Report, Target};
 use crate::{Error, Result, files, fit, picture, progress, train};
@@ -25,7 +25,7 @@ pub struct Args {
     /// Labelled images [default: generated ones]
     #[arg(long)]
     data: Option<PathBuf>,
-    /// The folder for the models and the picture
+    /// The folder for the models, the picture and the report
     #[arg(short, long, value_name = "DIR", default_value = "retinula-demo")]
     output: PathBuf,
     /// Verify on this board; may be repeated [default: all with --data, else one]
@@ -51,8 +51,9 @@ impl Args {
             progress::note(line);
             Ok(())
         };
-        let [float_path, rtn_path, filters_path] =
-            ["model.safetensors", "model.rtn", "filters.png"].map(|name| self.output.join(name));
+        let [float_path, rtn_path, filters_path, page_path] =
+            ["model.safetensors", "model.rtn", "filters.png", "report.html"]
+                .map(|name| self.output.join(name));
         files::check_output(&float_path, [])?;
 
         let (input, train, test) = self.data(global.seed)?;
@@ -90,8 +91,10 @@ impl Args {
         let summary = Summary::of(&rtn);
         say("export", summary.cost())?;
 
-        let float = AnyModel::Float(network).accuracy(&test.images, &test.labels)?;
-        let integer = AnyModel::load(&rtn_path)?.accuracy(&test.images, &test.labels)?;
+        let subject = Subject::load(&float_path)?;
+        let findings = Findings::of_labelled(&subject, "test", &test.images, &test.labels)?;
+        let [float, integer] = [findings.accuracy(), findings.integer_accuracy()]
+            .map(|accuracy| accuracy.expect("a linear head, and labels of its classes"));
         say(
             "eval",
             format!(
@@ -102,9 +105,10 @@ impl Args {
         )?;
 
         let (reports, skipped) = self.verify(&rtn, &test.images, |text| say("verify", text))?;
+        files::write(&page_path, subject.page(Some(&findings))?.as_bytes())?;
         say(
             "files",
-            [&float_path, &rtn_path, &filters_path]
+            [&float_path, &rtn_path, &filters_path, &page_path]
                 .map(|path| path.display().to_string())
                 .join(", "),
         )?;

@@ -11,6 +11,7 @@ mod learn;
 mod options;
 mod pick;
 mod project;
+mod report;
 mod train;
 mod verify;
 
@@ -90,6 +91,9 @@ enum Command {
     /// Show a model's layers and its cost on a chip
     #[command(after_help = "Example: retinula inspect model.safetensors --filters filters.png")]
     Inspect(infer::Inspect),
+    /// Write a page of HTML that shows a model's answers, filters, precision and cost
+    #[command(after_help = "Example: retinula report model.safetensors labelled/ -o report.html")]
+    Report(report::Args),
     /// Draw a sheet of samples from an RBM or a deep belief network
     #[command(after_help = "Example: retinula sample model.safetensors -o samples.png")]
     Sample(boltzmann::Sample),
@@ -180,6 +184,7 @@ fn run(command: Command, global: &Global, launch: &Launch) -> Result<()> {
         Command::Predict(args) => args.run(global),
         Command::Features(args) => args.run(global),
         Command::Inspect(args) => args.run(global),
+        Command::Report(args) => args.run(global),
         Command::Sample(args) => args.run(global),
         Command::Score(args) => args.run(global),
         Command::Firmware(args) => args.run(global),

@@ -24,7 +24,7 @@ pub struct Data {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Data options")]
 pub struct Reading {
-    /// The data set's half [default: test for eval, predict, features, score and verify; else train]
+    /// The data set's half [default: test for eval, predict, features, report, score and verify; else train]
     #[arg(long)]
     pub split: Option<Split>,
     /// Labels: for pictures, a list of file names and classes; for an array, .npy, IDX or text
@@ -99,6 +99,14 @@ impl Reading {
             shape,
             skip_damaged,
             ..Default::default()
+        }
+    }
+
+    /// For anomalies, a signal that is far too strong or too weak is one, and not a mistake of scale.
+    pub fn clip_anomalies(&mut self, model: &AnyModel) {
+        let range = model.input().range;
+        if model.map_shape().is_some() && !range.is_usual() {
+            self.range.get_or_insert(range);
         }
     }
 

@@ -149,10 +149,7 @@ impl Labels {
 
     /// The error for data that should have some.
     pub fn missing(path: &Path) -> Error {
-        Error::data(
-            path,
-            "the images have no labels; sort them into a folder a class, or give --labels or --label-column",
-        )
+        Error::Unlabelled { path: path.to_owned() }
     }
 
     /// The first names, for a message.

@@ -157,6 +157,15 @@ impl Network {
         self.stages.iter().find_map(|(_, stage)| stage.map())
     }
 
+    /// As [`Self::features`], and shows each stage's output to `observe`.
+    pub(crate) fn trace(&self, mut rows: Array2<f32>, mut observe: impl FnMut(&Array2<f32>)) {
+        let mut collected = Vec::new();
+        for stage in self.feature_stages() {
+            rows = stage.forward(rows, &mut collected);
+            observe(&rows);
+        }
+    }
+
     /// The stages up to the head.
     pub fn without_head(&self) -> Self {
         Self {

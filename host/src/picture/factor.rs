@@ -5,9 +5,10 @@ use std::fmt::Write;
 use std::iter::repeat;
 
 use image::{Rgb, RgbImage};
-use ndarray::{Array1, Array3, ArrayView3, Axis, s};
-use retinula_kernel::{Shape, Window};
+use ndarray::{Array1, Array3, ArrayView3, Axis};
+use retinula_kernel::Shape;
 
+use super::bank::Bank;
 use super::{Album, MOST_FILTERS, MOST_IMAGES, cube, sheet, tile, wide_sheet};
 use crate::data::Images;
 use crate::factor::Dictionary;
@@ -21,8 +22,8 @@ use crate::{Result, train};
 /// The pixels a side of one switch in the usage matrix.
 const SWITCH_SIDE: usize = 4;
 
-/// Adds the pictures of the model's lowest `cfa` layers. With `images`, they include the first one's
-/// weights and the first few's reconstructions.
+/// Adds the pictures of the model's lowest `cfa` layers. With `images`, they include the first
+/// one's weights and the first few's reconstructions.
 pub(super) fn add_layers(model: &Model, images: Option<&Images>, album: &mut Album) -> Result<()> {
     let levels = levels(model)?;
     for (index, level) in levels.iter().enumerate() {
@@ -37,19 +38,32 @@ pub(super) fn add_layers(model: &Model, images: Option<&Images>, album: &mut Alb
         }
         let Some(images) = images else { continue };
         let shown = images.select(&Vec::from_iter(0..images.len().min(MOST_IMAGES)));
-        let (weights, reconstructions) =
-            level.explain(&train::outputs(&model.layers[..index], &shown)?)?;
+        let (weights, rebuilt) = rebuild(model, &levels[..=index], &shown)?;
         album.add(index, "weights", &weights)?;
-        let prepared = levels[0].learner.preparation.apply(&shown);
-        let originals =
-            prepared.outer_iter().map(|row| tile(cube(row.to_vec(), shown.shape).view()));
-        let rebuilt = reconstructions
-            .into_iter()
-            .map(|map| tile(fit(project(&levels[..index], map), shown.shape).view()));
-        let tiles = Vec::from_iter(originals.chain(rebuilt));
+        let maps = levels[0].prepare(&shown).into_iter().chain(rebuilt);
+        let tiles = Vec::from_iter(maps.map(|map| tile(map.view())));
         album.add(index, "reconstructions", &sheet(&tiles, shown.len() as u32))?;
     }
     Ok(())
+}
+
+/// The images as the model's first layer, a `cfa`, sees them, and then as each of its lowest `cfa`
+/// layers reconstructs them.
+pub(super) fn reconstructions(model: &Model, images: &Images) -> Result<Vec<Vec<Array3<f32>>>> {
+    let levels = levels(model)?;
+    let rebuilt = (1..=levels.len()).map(|end| Ok(rebuild(model, &levels[..end], images)?.1));
+    [Ok(levels[0].prepare(images))].into_iter().chain(rebuilt).collect()
+}
+
+/// [`Level::explain`] for the last of some levels, with the reconstructions in the image plane.
+fn rebuild(
+    model: &Model,
+    levels: &[Level],
+    images: &Images,
+) -> Result<(RgbImage, Vec<Array3<f32>>)> {
+    let (level, lower) = levels.split_last().expect("a level");
+    let (weights, maps) = level.explain(&train::outputs(&model.layers[..lower.len()], images)?)?;
+    Ok((weights, maps.into_iter().map(|map| fit(project(lower, map), images.shape)).collect()))
 }
 
 struct Level<'a> {
@@ -57,8 +71,7 @@ struct Level<'a> {
     learner: Learner,
     /// The used filters.
     dictionary: Dictionary,
-    /// The pooling blocks under one pixel of the output.
-    average: Window,
+    bank: Bank,
 }
 
 fn levels(model: &Model) -> Result<Vec<Level<'_>>> {
@@ -69,9 +82,12 @@ fn levels(model: &Model) -> Result<Vec<Level<'_>>> {
         let learner = Learner::load(settings, &layer.tensors, input, 1)?;
         let dictionary = learner.used_dictionary(input);
         let blocks = settings.pooling(input).blocks(dictionary.geometry.positions).unwrap_or(input);
-        let single = Window { height: 1, width: 1, stride: 1 };
-        let average = settings.average(blocks)?.map_or(single, |average| average.window);
-        levels.push(Level { layer, learner, dictionary, average });
+        let (filters, window) = (dictionary.filters.clone(), settings.window(input));
+        let mut bank = Bank::sliding(filters, input, window, settings.pooling(input));
+        if let Some(average) = settings.average(blocks)? {
+            bank.average(average.window);
+        }
+        levels.push(Level { layer, learner, dictionary, bank });
     }
     Ok(levels)
 }
@@ -82,37 +98,19 @@ fn project(levels: &[Level], map: Array3<f32>) -> Array3<f32> {
 }
 
 impl Level<'_> {
-    /// The filters, times a map of the layer's outputs. Each is put in the middle of its pooling block.
+    fn prepare(&self, inputs: &Images) -> Vec<Array3<f32>> {
+        let rows = self.learner.preparation.apply(inputs);
+        rows.outer_iter().map(|row| cube(row.to_vec(), inputs.shape)).collect()
+    }
+
+    /// The filters, times a map of the layer's outputs. Each is put in the middle of its pooling
+    /// block.
     fn project(&self, outputs: ArrayView3<f32>) -> Array3<f32> {
-        let (settings, geometry) = (&self.learner.settings, &self.dictionary.geometry);
-        let (pooling, window) = (settings.pooling(geometry.input), geometry.window);
-        let root = settings.activation == Activation::SignedRoot;
+        let root = self.learner.settings.activation == Activation::SignedRoot;
         let ranges = self.layer.ranges.iter().map(|&range| if root { range.sqrt() } else { range });
         let outputs =
             &outputs * &Array1::from_iter(ranges.chain(repeat(1.0)).take(outputs.dim().2));
-        let weights = match settings.activation {
-            Activation::SignedRoot | Activation::SignedRelu => {
-                &outputs.slice(s![.., .., ..;2]) - &outputs.slice(s![.., .., 1..;2])
-            }
-            Activation::Largest | Activation::Relu => outputs,
-        };
-        let step =
-            [pooling.height, pooling.width].map(|side| (side * self.average.stride) as usize);
-        let block = [pooling.height * self.average.height, pooling.width * self.average.width]
-            .map(|side| side as usize);
-        let (height, width) = (window.height as usize, window.width as usize);
-        let (rows, columns, _) = weights.dim();
-        let mut map = Array3::zeros((
-            (rows - 1) * step[0] + block[0] + height - 1,
-            (columns - 1) * step[1] + block[1] + width - 1,
-            geometry.input.channels as usize,
-        ));
-        for ((row, column, filter), &weight) in weights.indexed_iter() {
-            let (y, x) = (row * step[0] + block[0] / 2, column * step[1] + block[1] / 2);
-            map.slice_mut(s![y..y + height, x..x + width, ..])
-                .scaled_add(weight, &self.dictionary.cube(filter));
-        }
-        map
+        self.bank.project(outputs.view())
     }
 
     /// One row an image and one column a filter, white where it is on. The used filters come first.

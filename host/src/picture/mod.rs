@@ -1,7 +1,9 @@
 //! Pictures of what a model has learned.
 
+pub(crate) mod bank;
 mod factor;
 pub mod rbm;
+pub(crate) mod rebuilt;
 
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
@@ -124,15 +126,20 @@ fn filter_sheet(network: &Network) -> Result<RgbImage> {
     Ok(wide_sheet(&Vec::from_iter(tiles)))
 }
 
-fn cube(values: Vec<f32>, shape: Shape) -> Array3<f32> {
+pub(crate) fn cube(values: Vec<f32>, shape: Shape) -> Array3<f32> {
     let sides = [shape.height, shape.width, shape.channels].map(|side| side as usize);
     Array3::from_shape_vec(sides, values).expect("a whole map")
 }
 
 fn save(picture: &RgbImage, path: &Path) -> Result<()> {
+    files::write(path, &png(picture))
+}
+
+/// The bytes of a picture's file. It must have some pixels.
+pub(crate) fn png(picture: &RgbImage) -> Vec<u8> {
     let mut png = Cursor::new(Vec::new());
-    picture.write_to(&mut png, ImageFormat::Png).map_err(|error| Error::data(path, error))?;
-    files::write(path, png.get_ref())
+    picture.write_to(&mut png, ImageFormat::Png).expect("some pixels, written to memory");
+    png.into_inner()
 }
 
 /// A [`sheet`] that is about two and a half times as wide as it is high.
@@ -156,8 +163,13 @@ fn sheet(tiles: &[RgbImage], columns: u32) -> RgbImage {
 
 /// A map on a scale of its own, with zero at mid-grey.
 fn tile(map: ArrayView3<f32>) -> RgbImage {
+    shaded(signed_levels(map).view(), |level| level)
+}
+
+/// The levels that [`tile`] draws.
+pub(crate) fn signed_levels(map: ArrayView3<f32>) -> Array3<f32> {
     let largest = map.fold(f32::MIN_POSITIVE, |largest, value| value.abs().max(largest));
-    shaded(map, |value| 128.0 + 127.0 * (value / largest))
+    map.mapv(|value| 128.0 + 127.0 * (value / largest))
 }
 
 /// How much a map is enlarged each way, and how many pictures stand side by side for its channels.
