@@ -29,6 +29,9 @@ pub enum Error {
     /// A recipe cannot be read, or does not suit the data.
     #[error("{0}")]
     Recipe(String),
+    /// The keys of a recipe's layer, which is counted from 0, cannot work on the data.
+    #[error("layer {} ({kind}): {problem}", index + 1)]
+    Layer { index: usize, kind: &'static str, problem: String },
     /// A file is not a model, or is damaged.
     #[error("{}: {problem}", path.display())]
     ModelFile { path: PathBuf, problem: String },

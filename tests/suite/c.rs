@@ -237,7 +237,7 @@ fn no_function_can_panic_on_any_core() {
 
 #[test]
 fn that_proof_fails_for_a_build_whose_arithmetic_may_panic() {
-    let (folder, target) = (repository("target/may-panic"), Core::CortexM4.rust_target(false));
+    let (folder, target) = (repository("target/chips"), Core::CortexM4.rust_target(false));
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--release", "--locked", "--target", target, "--no-default-features"]);
     cargo.args(["--features", "forbid-panic,retinula-kernel/dense", "--target-dir"]).arg(&folder);

@@ -46,7 +46,7 @@ fn a_new_project_builds_without_warnings_and_prints_what_predict_does() {
     let cargo = |arguments: &[&str]| {
         let mut cargo = Command::new("cargo");
         cargo.args(arguments).current_dir(folder.path("app")).env_remove("RUSTFLAGS");
-        let output = cargo.env("CARGO_TARGET_DIR", repository("target/project")).output().unwrap();
+        let output = cargo.env("CARGO_TARGET_DIR", repository("target/chips")).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success() && !said.contains("warning"), "{said}");
         String::from_utf8(output.stdout).unwrap()

@@ -119,7 +119,7 @@ fn neon_matches_the_reference_on_an_emulated_64_bit_arm() {
         "--release",
         "--locked",
         "--target-dir",
-        "../../target/neon",
+        "../../target/chips",
         "--",
         "-device",
         &loader,

@@ -30,6 +30,7 @@ fn past_each_limit_a_command_refuses_in_little_memory_and_time() {
     );
     sparse("large.safetensors", &(10u64 << 30).to_le_bytes(), 20 << 30);
     sparse("large.toml", b"[[layer]]", 20 << 30);
+    folder.write("line.csv", "1,".repeat(34 << 20));
     folder.write("claim.npz", zip(&[("x.npy", npy_bytes("<f8", false, &[1 << 40, 9], &[]))]));
     folder.write("claim.gz", gzip(&idx(&[u32::MAX, 1000, 1000], &[])));
     folder.save("small.npy", noise(10_001, Shape::new(4, 4, 1), 0));
@@ -45,7 +46,7 @@ fn past_each_limit_a_command_refuses_in_little_memory_and_time() {
         ("whitened", "kind = 'rbm'\nvisible = 'gaussian'\nwhiten = true".into()),
         ("patch", "kind = 'patch-rbm'\nsize = 129".into()),
         ("outputs", "kind = 'patch-rbm'\nfilters = 4000\npool = 1".into()),
-        ("gibbs", "kind = 'cfa'\ninference = 'gibbs'\nfilters = 200".into()),
+        ("gibbs", "kind = 'cfa'\ninference = 'gibbs'\nfilters = 200\nimages = 60000".into()),
         ("deep", ["kind = 'rbm'"; 8].join("\n[[layer]]\n")),
     ] {
         folder.write(name, format!("[[layer]]\n{keys}"));
@@ -59,6 +60,7 @@ fn past_each_limit_a_command_refuses_in_little_memory_and_time() {
         ("data convert claim.npz -o out", "17179869184"),
         ("data convert claim.gz -o out", "17179869184"),
         ("data convert small.npy --size 4000 -o out", "17179869184"),
+        ("train line.csv -o out", "67108864"),
         ("train wide.npy -o out", "16777216"),
         ("train small.npy --size 5000 -o out", "16777216"),
         ("train uncut.npy --tile 64 -o out", "1073741824"),
@@ -72,7 +74,8 @@ fn past_each_limit_a_command_refuses_in_little_memory_and_time() {
         ("train small.npy --recipe large.toml -o out", "1048576"),
         ("fit model small.npy --labels each.txt -o out", "10000"),
         ("fit model small.npy --labels tenth.txt --head svm -o out", "1000"),
-        ("inspect large.rtn", "large.rtn"),
+        ("inspect large.rtn", "4294967295"),
+        ("verify many.npy small.npy --board qemu-m4", "not a .rtn model"),
         ("inspect large.safetensors", "large.safetensors"),
         ("inspect many.npy", "many.npy"),
     ] {

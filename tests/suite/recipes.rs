@@ -87,6 +87,20 @@ fn a_value_that_cannot_work_is_refused_before_training_starts() {
 }
 
 #[test]
+fn a_value_that_does_not_suit_the_data_is_shown_with_its_line() {
+    let folder = Folder::new();
+    folder.save("images.npy", noise(4, Shape::new(12, 12, 1), 0));
+    for (keys, said) in [
+        ("kind = 'patch-rbm'\nfilters = 3\nsize = 13", ["line 6: layer 2", "\n    size = 13"]),
+        ("kind = 'cfa'\n[layer.priors]\nf = 0", ["line 6: layer 2", "\n    f = 0"]),
+        ("kind = 'rbm'\nhidden = 4000000000", ["line 3: layer 2", "[[layer]]"]),
+    ] {
+        folder.write("my.toml", format!("[[layer]]\nkind = 'pixels'\n[[layer]]\n{keys}"));
+        folder.fails("train images.npy --recipe my.toml -o model", &said);
+    }
+}
+
+#[test]
 fn a_model_with_a_tiny_number_in_its_recipe_opens() {
     let folder = Folder::with_figures();
     folder.write("recipe.toml", "[[layer]]\nkind = 'rbm'\nepochs = 1\nweight_decay = 1e-6");

@@ -84,6 +84,7 @@ fn labels_are_told_from_values_or_asked_about() {
         ("file,a,b,c,y\n1.png,1,2,3,7\n2.png,4,5,6,8", None, "78"),
         ("a,Sort,b,c\n1,7,2,3\n4,8,5,6", Some("sort"), "78"),
         ("1,7,2,3\n4,8,5,6", Some("2"), "78"),
+        ("p10,p9,label,p2,remark\n3,2,7,1,\n6,5,8,4,blurred", None, "78"),
         ("1,2,3,7\n4,5,6,8", Some("last"), "78"),
     ] {
         assert_eq!(load(text, column), (plain.clone(), labels.to_owned()), "{text}");
@@ -108,9 +109,9 @@ fn a_flaw_in_a_table_is_an_error_that_names_its_place() {
         ("1,,3\n4,5,6", "line 1, column 2: an empty cell"),
         ("1,2,3\n\n\n4,NaN,6", "line 4, column 2: `NaN`"),
         ("1,2,3\r4,#N/A,6", "line 2, column 2: `#N/A`"),
-        ("1,2,3\n4,5", "line 2: 2 cells, but line 1 has 3"),
-        ("1,2,3\n4,5,6,7", "line 2: 4 cells"),
-        ("a,b,c,d\n1,2,3", "line 2: 3 cells, but the header has 4"),
+        ("1,2,3\n4,5", "line 2: line 1 has 3 cells, but this has 2"),
+        ("1,2,3\n4,5,6,7", "but this has 4"),
+        ("a,b,c,d\n1,2,3", "line 2: the header has 4 cells"),
         ("label,a,b\n1,7,2,3", "line 1: this header has fewer columns"),
         ("1,2,3\n4,\"5,6\n7,8,9\n", "line 2"),
         ("label,a,b\ncat,1,2\nTotal,1,2", "line 3: remove this row"),
@@ -127,6 +128,23 @@ fn a_flaw_in_a_table_is_an_error_that_names_its_place() {
     }
     folder.write("book.xlsx", "PK");
     folder.fails("data convert book.xlsx -o out.npy", &["as CSV"]);
+}
+
+#[test]
+fn a_long_table_has_the_numbers_that_its_text_means_and_a_late_flaw_has_its_line() {
+    let (folder, mut stream) = (Folder::new(), stream(1));
+    let mut cell = |_| {
+        let number = stream.random_range(-1.0..1.0) * 10f64.powi(stream.random_range(0..12));
+        format!("{number:.*}", stream.random_range(0..8))
+    };
+    let rows = Vec::from_iter((0..30_000).map(|_| Vec::from_iter((0..3).map(&mut cell))));
+    let expected = Vec::from_iter(rows.iter().flatten().map(|cell| cell.parse::<f64>().unwrap()));
+    let text = format!("label,a,b,c\n{}", table(&rows, ",")).replace('\n', ",\"two\nlines\"\n7,");
+    folder.write("long.csv", text.trim_end_matches("7,"));
+    assert!(values(&folder.load("long.csv")) == expected);
+    folder.write("long.csv", text + "1,\"2,5\",3,");
+    folder.fails("data convert long.csv -o out.npy", &["line 60003, column 3", "decimal mark"]);
+    assert_eq!(folder.json("data convert long.csv --limit 30000 -o out.npy")["images"], 30_000);
 }
 
 #[test]
@@ -156,7 +174,7 @@ fn with_pictures(names: &[&str]) -> Folder {
 
 #[test]
 fn a_list_pairs_pictures_with_classes_in_any_form_and_leaves_out_the_rest() {
-    let folder = with_pictures(&["1.png", "day 2/é.png", "day 2/3.PNG", "4.png"]);
+    let folder = with_pictures(&["1.png", "day 2/e\u{301}.png", "day 2/3.PNG", "4.png"]);
     for text in [
         "day 2/é.png,\"nut, big\"\n3.PNG,7\n1.png,bolt",
         "\u{FEFF}Sorted on Monday;\r\n\r\nDatei;Klasse\r\n1.png;bolt\r\né.png;nut, big\r\n3.png;7,0\r\n4.png;\r\n",
@@ -181,6 +199,7 @@ fn a_list_that_is_wrong_or_ambiguous_is_an_error_that_names_its_line() {
         (b"a/2.png,x", "no picture `a/2.png`"),
         (b"1.png,x", "may be frames/a/1.png or frames/b/1.png"),
         (b"2.png,x\nb/2.png,y", "line 2: frames/b/2.png is `y` here, but `x` above"),
+        (b"2.png,Bolt\na/1.png,bolt.", "both `Bolt` and `bolt.`"),
         (b"x\ny\nz", "need a file name"),
         (b"2.png,x,0.9", "--label-column"),
         (b"file,label\n2.png,", "labels none of the 3"),

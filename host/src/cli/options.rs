@@ -116,7 +116,6 @@ impl Reading {
         let options = data::Options {
             split: None,
             labels: None,
-            label_column: None,
             classes: Vec::new(),
             limit: None,
             ..options

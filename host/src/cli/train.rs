@@ -86,7 +86,12 @@ impl Args {
             ranks,
             holding,
         };
-        let model = train::train(&*images, input, &recipe, options)?;
+        let model = train::train(&*images, input, &recipe, options).map_err(|error| match &self
+            .recipe
+        {
+            Some(name) => Recipe::locate(error, name),
+            None => error,
+        })?;
         let seconds = start.elapsed().as_secs_f64();
         model.save_together(&self.output, ranks)?;
         let (sent, threads) = (ranks.traffic(), rayon::current_num_threads());

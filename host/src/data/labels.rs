@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::{Values, array, idx, npy, sheet};
 use crate::math::random::Key;
 use crate::{Error, Result, progress};
@@ -20,6 +22,9 @@ pub struct Labels {
 impl Labels {
     /// Labels from each image's class name.
     pub fn from_names(each: Vec<String>) -> Self {
+        let each = Vec::from_iter(
+            each.into_iter().map(|name| if name.is_ascii() { name } else { composed(&name) }),
+        );
         let names: BTreeSet<_> = each.iter().map(|name| natural_key(name)).collect();
         let names: Vec<String> = names.into_iter().map(|(_, name)| name.to_owned()).collect();
         let indices: HashMap<_, _> = names.iter().zip(0..).collect();
@@ -69,9 +74,20 @@ impl Labels {
         }
     }
 
-    /// As [`Self::from_names`], for names from a file that may hold measurements by mistake.
+    /// As [`Self::from_names`], for names from a file that may hold slips of typing, or measurements.
     pub(super) fn from_typed(each: Vec<String>, path: &Path) -> Result<Self> {
-        let labels = Self::from_names(each);
+        let (labels, mut spellings) = (Self::from_names(each), HashMap::new());
+        // Single letters may well be classes in both cases.
+        for name in labels.names.iter().filter(|name| name.chars().count() > 2) {
+            let loose = String::from_iter(name.trim_end_matches('.').nfkc()).to_lowercase();
+            if let Some(other) = spellings.insert(loose, name) {
+                let advice = "spell them alike, or less alike if they are two classes";
+                return Err(Error::data(
+                    path,
+                    format!("it has both `{other}` and `{name}`; {advice}"),
+                ));
+            }
+        }
         let fractions = labels.names.iter().filter(|name| {
             name.contains(['.', ',']) && name.replace(',', ".").parse::<f64>().is_ok()
         });
@@ -110,16 +126,20 @@ impl Labels {
 
     /// For each class, whether it is one of those named. Fails on a name that is of no class.
     pub fn among(&self, wanted: &[String]) -> Result<Vec<bool>> {
-        let wanted = Vec::from_iter(wanted.iter().map(|name| name.trim()));
+        let wanted = Vec::from_iter(wanted.iter().map(|name| composed(name.trim())));
         if let Some(name) =
-            wanted.iter().find(|&name| !self.names.iter().any(|known| known.trim() == *name))
+            wanted.iter().find(|&name| !self.names.iter().any(|known| known.trim() == name))
         {
             return Err(Error::Setting(format!(
                 "there is no class `{name}`; the data has {}",
                 self.listed()
             )));
         }
-        Ok(self.names.iter().map(|name| wanted.contains(&name.trim())).collect())
+        Ok(self
+            .names
+            .iter()
+            .map(|name| wanted.iter().any(|wanted| wanted == name.trim()))
+            .collect())
     }
 
     /// The first images of these classes in the data at `path`. A limit takes from the classes in turn, so
@@ -207,7 +227,7 @@ impl Labels {
         let is_counted = |names: &[String]| {
             names.iter().zip(0..).all(|(name, index)| *name == format!("{index}"))
         };
-        let known: HashMap<_, _> = model.iter().zip(0..).collect();
+        let known: HashMap<_, _> = model.iter().map(|name| composed(name)).zip(0..).collect();
         // Alphabetical order may be an accident of sorting folders, and says nothing of any numbers.
         let is_ordered = |names: &[String]| !names.is_sorted_by_key(|name| natural_key(name));
         let are_numbered = is_counted(&self.names) && is_ordered(model)
@@ -231,6 +251,11 @@ impl Labels {
         };
         self.classes.iter().map(index).collect()
     }
+}
+
+/// A name with each accent joined to its letter, as it is typed. macOS may store them apart.
+pub(super) fn composed(name: &str) -> String {
+    name.nfc().collect()
 }
 
 /// Sorts whole numbers by value, before all other names.

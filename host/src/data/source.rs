@@ -1,7 +1,5 @@
 //! Images that a layer can train on, whether they are in memory or on disk.
 
-use std::borrow::Cow;
-
 use retinula_kernel::Shape;
 
 use super::{Images, PART_BYTES};
@@ -17,9 +15,6 @@ pub trait Source: Sync {
 
     /// These images, in this order. Panics if an index is not below [`Self::len`].
     fn fetch(&self, images: &[usize]) -> Result<Images>;
-
-    /// All images in memory. Fails if they would have to be read and pass [`MAX_BYTES`](super::MAX_BYTES).
-    fn all(&self) -> Result<Cow<'_, Images>>;
 
     /// All images, if they are in memory already.
     fn held(&self) -> Option<&Images> {
@@ -67,10 +62,6 @@ impl Source for Images {
 
     fn fetch(&self, images: &[usize]) -> Result<Images> {
         Ok(self.select(images))
-    }
-
-    fn all(&self) -> Result<Cow<'_, Images>> {
-        Ok(Cow::Borrowed(self))
     }
 
     fn held(&self) -> Option<&Images> {

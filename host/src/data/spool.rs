@@ -1,13 +1,12 @@
 //! Images in a file, for data that need not fit in memory.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use crc32fast::Hasher;
 use ndarray::Array2;
 use retinula_kernel::Shape;
 
-use super::{Images, Source, check_size};
+use super::{Images, Source};
 use crate::files::DataFile;
 use crate::{Result, math};
 
@@ -109,11 +108,6 @@ impl Source for Spool {
             let rows = rest.split_off_mut(..run.len() * size).expect("room for all");
             self.file.read_at(self.start + run[0] as u64 * size as u64, rows)
         })
-    }
-
-    fn all(&self) -> Result<Cow<'_, Images>> {
-        check_size("the images", self.count, self.shape.values())?;
-        self.fetch(&Vec::from_iter(0..self.count)).map(Cow::Owned)
     }
 
     fn checksum(&self) -> Result<u32> {

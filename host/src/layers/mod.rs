@@ -153,7 +153,7 @@ impl Settings {
 
     /// An error in the keys of the layer at `index`.
     pub(crate) fn blame(&self, index: usize, error: Error) -> Error {
-        Error::Recipe(format!("layer {} ({}): {error}", index + 1, self.name()))
+        Error::Layer { index, kind: self.name(), problem: error.to_string() }
     }
 }
 

@@ -16,8 +16,9 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use self::batched::Batched;
 pub use self::record::Record;
-use crate::data::{HELD_PARTS, Images, Input, Source, Spooler, ValueRange};
+use crate::data::{Images, Input, Source, Spooler, ValueRange};
 use crate::export::repacked;
+use crate::infer::is_integer_model;
 use crate::progress::Bar;
 use crate::{Error, Result, files, math};
 
@@ -86,13 +87,13 @@ impl Rtn {
 
     /// Reads and checks a file.
     pub fn load(path: &Path) -> Result<Self> {
+        if !is_integer_model(path)? {
+            return Err(Error::model_file(path, "not a .rtn model; `retinula export` makes one"));
+        }
+        let length = path.metadata().map_err(Error::io(path))?.len();
+        Error::check_limit(format!("bytes in {}", path.display()), length, u32::MAX.into())?;
         let bytes = Aligned::new(&std::fs::read(path).map_err(Error::io(path))?);
-        Self::new(bytes).map_err(|error| match error {
-            Error::Kernel(retinula_kernel::Error::NotAModel) => {
-                Error::model_file(path, "not a .rtn model; `retinula export` makes one")
-            }
-            error => Error::model_file(path, error),
-        })
+        Self::new(bytes).map_err(|error| Error::model_file(path, error))
     }
 
     /// Writes the file, replacing any at `path` only once the new one is whole.
@@ -183,18 +184,8 @@ impl Rtn {
         })
     }
 
-    /// As [`Self::features`], about `part_bytes` at a time. They go to a temporary file if they fill
-    /// more than a few parts.
-    pub fn stream_features(
-        &self,
-        images: &dyn Source,
-        part_bytes: usize,
-    ) -> Result<Box<dyn Source>> {
-        self.spool_features(images, part_bytes, part_bytes.saturating_mul(HELD_PARTS))
-    }
-
-    /// As [`Self::stream_features`], with up to `memory` bytes of them in memory.
-    pub(crate) fn spool_features(
+    /// As [`Self::features`], about `part_bytes` at a time. Past `memory` bytes they go to a temporary file.
+    pub fn spool_features(
         &self,
         images: &dyn Source,
         part_bytes: usize,

@@ -215,7 +215,7 @@ fn complete(recipe: &Recipe, images: &dyn Source) -> Result<Vec<Settings>> {
         is_online &= settings.kind().streams();
         if settings.kind().trains_those_below() && !is_online {
             let problem = "`joint` needs all layers below it to be `cfa` with online VB";
-            return Err(Error::Recipe(format!("layer {}: {problem}", index + 1)));
+            return Err(layers[index].blame(index, Error::Recipe(problem.into())));
         }
     }
     let collected = recipe.features.as_ref().map(|features| features.stages(&shapes[1..]));

@@ -54,7 +54,7 @@ fn read(path: &Path, options: &Options, stream: &mut Stream) -> Option<Dataset> 
             .input(options.sizing, None)
             .and_then(|input| dataset.clone().into_images(input, Some(input.range)));
         let parts = data::stream(path, options, None, stream.random_range(1..50));
-        assert_eq!(whole.ok(), parts.ok().map(|(source, _)| source.all().unwrap().into_owned()));
+        assert_eq!(whole.ok(), parts.ok().map(|(source, _)| crate::streaming::all(&*source)));
     }
     Some(dataset)
 }

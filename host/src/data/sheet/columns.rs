@@ -9,6 +9,9 @@ use crate::{Error, Result, progress};
 
 pub const DELIMITERS: &[u8] = b"\t;|, ";
 
+/// A column that has no number in the first image or in this many more holds names or remarks.
+const FIRST_IMAGES: usize = 7;
+
 pub struct Columns {
     pub header: Option<Row>,
     /// The line of the first image.
@@ -21,7 +24,8 @@ pub struct Columns {
 
 impl Columns {
     pub fn find(path: &Path, options: &Options) -> Result<Self> {
-        let (header, first) = head(path)?;
+        let (header, rows) = head(path)?;
+        let first = &rows[0];
         let name = |column| header.as_ref().map(|header| header.text(column)).unwrap_or_default();
         if let Some(header) =
             header.as_ref().filter(|row| row.filled().last() < first.filled().last())
@@ -29,78 +33,92 @@ impl Columns {
             let problem = format!("this header has fewer columns than line {}", first.line);
             return Err(header.error(path, problem));
         }
-        let filled = || header.iter().chain([&first]).flat_map(Row::filled);
+        let filled = || header.iter().chain([first]).flat_map(Row::filled);
         let used = Vec::from_iter(filled().min().unwrap_or(0)..=filled().max().unwrap_or(0));
 
-        let choice = options.label_column.as_deref();
-        let mut label = match choice {
-            Some(choice) => words::chosen_column(choice, header.as_ref(), &used, path)?,
-            None => header.as_ref().and_then(words::label_column),
-        };
         // pandas and R leave the name of their index empty.
         let is_identity = |column| {
             words::is_identity(&name(column))
                 || header.is_some() && column == used[0] && name(column).is_empty()
                 || picture::is_picture(Path::new(&*first.text(column)))
         };
-        let mut values = used.clone();
-        values.retain(|&column| Some(column) != label && !is_identity(column));
-        let mut columns = Self { header, start: first.line, values, label, used };
-        if choice.is_none() && label.is_none() {
-            label = columns.guess_label(&first, path, options)?;
-            columns.values.retain(|&column| Some(column) != label);
-        }
-        Ok(Self { label, ..columns })
-    }
-
-    /// The rows of images.
-    pub fn rows(&self, sheet: Sheet) -> impl Iterator<Item = Result<Row>> {
-        sheet.skip_while(|row| row.as_ref().is_ok_and(|row| row.line < self.start))
-    }
-
-    /// The labels' column where no header names it. It is the first or the last.
-    fn guess_label(&self, first: &Row, path: &Path, options: &Options) -> Result<Option<usize>> {
-        let &[left, _, .., right] = &self.values[..] else { return Ok(None) };
+        let mut values =
+            Vec::from_iter(used.iter().copied().filter(|&column| !is_identity(column)));
+        // One command may read a table with labels, and another without.
+        let lacks_labels = !options.labelled && expected_values(options) == Some(values.len());
+        let choice = options.label_column.as_deref().filter(|_| !lacks_labels);
+        let mut label = match choice {
+            Some(choice) => words::chosen_column(choice, header.as_ref(), &used, path)?,
+            None => header.as_ref().and_then(words::label_column),
+        };
         let is_text = |&column: &usize| {
-            !first.text(column).is_empty() && numbers::parse(&first.text(column)).is_none()
+            rows.iter().any(|row| !row.text(column).is_empty())
+                && rows.iter().all(|row| numbers::parse(&row.text(column)).is_none())
         };
-        let (count, expected) = (self.values.len(), expected_values(options));
-        if let Some(column) = [left, right].into_iter().find(is_text) {
-            return Ok(Some(column));
-        } else if expected == Some(count) {
-            return Ok(None);
+        let texts = Vec::from_iter(values.iter().copied().filter(is_text));
+        if choice.is_none() && label.is_none() {
+            label = match texts[..] {
+                [] => guess_label(&values, first.line, path, options)?,
+                [column] => Some(column),
+                _ => {
+                    return Err(Error::data(
+                        path,
+                        "several columns hold text; name the labels' with --label-column",
+                    ));
+                }
+            };
         }
+        values.retain(|column| Some(*column) != label && !texts.contains(column));
+        if let Some(places) = words::places(values.iter().map(|&column| name(column))) {
+            let mut columns = Vec::from_iter(places.into_iter().zip(values));
+            columns.sort_unstable();
+            values = columns.into_iter().map(|(_, column)| column).collect();
+        }
+        Ok(Self { start: first.line, header, values, label, used })
+    }
+}
 
-        let inner = [self.values[1], self.values[count - 2]];
-        let mut tallies = [left, right, inner[0], inner[1]].map(Tally::new);
-        for row in self.rows(Sheet::open(path, DELIMITERS)?) {
-            let row = row?;
-            tallies.iter_mut().for_each(|tally| tally.add(&row));
+/// The labels' column where neither a name nor text gives it away. It is the first or the last.
+fn guess_label(
+    columns: &[usize],
+    start: u64,
+    path: &Path,
+    options: &Options,
+) -> Result<Option<usize>> {
+    let &[left, _, .., right] = columns else { return Ok(None) };
+    let (count, expected) = (columns.len(), expected_values(options));
+    if expected.map_or(is_picture_sized(count), |expected| expected == count) {
+        return Ok(None);
+    }
+
+    let inner = [columns[1], columns[count - 2]];
+    let mut tallies = [left, right, inner[0], inner[1]].map(Tally::new);
+    for row in Sheet::open(path, DELIMITERS)?.rows() {
+        let row = row?;
+        tallies.iter_mut().filter(|_| row.line >= start).for_each(|tally| tally.add(&row));
+    }
+    let (edges, inner) = tallies.split_at(2);
+    let is_one_over = expected == Some(count - 1) || is_picture_sized(count - 1);
+    let is_suspect =
+        |edge: &&Tally| edge.is_whole && (is_one_over || inner.iter().all(|inner| !inner.is_whole));
+    let likely =
+        Vec::from_iter(edges.iter().filter(is_suspect).filter(|edge| edge.is_like_labels()));
+    match likely[..] {
+        [edge] => {
+            let side = if edge.column == left { "first" } else { "last" };
+            progress::note_once(format!(
+                "{}: reading the {side} column as labels; --label-column says otherwise",
+                path.display()
+            ));
+            Ok(Some(edge.column))
         }
-        let (edges, inner) = tallies.split_at(2);
-        let is_one_over = expected == Some(count - 1) || is_picture_sized(count - 1);
-        let is_suspect = |edge: &&Tally| {
-            edge.is_whole && (is_one_over || inner.iter().all(|inner| !inner.is_whole))
-        };
-        let likely =
-            Vec::from_iter(edges.iter().filter(is_suspect).filter(|edge| edge.is_like_labels()));
-        match likely[..] {
-            [edge] => {
-                let side = if edge.column == left { "first" } else { "last" };
-                progress::note_once(format!(
-                    "{}: reading the {side} column as labels; --label-column says otherwise",
-                    path.display()
-                ));
-                Ok(Some(edge.column))
-            }
-            [] if !is_one_over || !edges.iter().any(|edge| edge.is_whole) => Ok(None),
-            _ => Err(Error::data(
-                path,
-                format!(
-                    "one of the {count} columns may hold labels; say which with --label-column first, last or none"
-                ),
-            )),
-        }
+        [] if !is_one_over || !edges.iter().any(|edge| edge.is_whole) => Ok(None),
+        _ => Err(Error::data(
+            path,
+            format!(
+                "one of the {count} columns may hold labels; say which with --label-column first, last or none"
+            ),
+        )),
     }
 }
 
@@ -121,9 +139,9 @@ fn is_picture_sized(values: usize) -> bool {
     side(values).is_some() || values.is_multiple_of(3) && side(values / 3).is_some()
 }
 
-/// The header, if there is one, and the first image. Narrower rows above them are titles.
-fn head(path: &Path) -> Result<(Option<Row>, Row)> {
-    let mut rows = Sheet::open(path, DELIMITERS)?.take(HEAD_ROWS).peekable();
+/// The header, if there is one, and the first few images. Narrower rows above them are titles.
+fn head(path: &Path) -> Result<(Option<Row>, Vec<Row>)> {
+    let mut rows = Sheet::open(path, DELIMITERS)?.rows().take(HEAD_ROWS).peekable();
     let mut above: Vec<Row> = Vec::new();
     while let Some(row) = rows.next().transpose()? {
         let (values, width) = (numbers_in(&row), row.filled().count());
@@ -141,7 +159,8 @@ fn head(path: &Path) -> Result<(Option<Row>, Row)> {
         if header.is_some()
             || !is_numbering && !row.texts().any(|text| words::is_surely_label(&text))
         {
-            return Ok((header.map(|place| above.swap_remove(place)), row));
+            let rows = [row].into_iter().chain(rows.take(FIRST_IMAGES).map_while(Result::ok));
+            return Ok((header.map(|place| above.swap_remove(place)), rows.collect()));
         }
         progress::note_once(format!("{}: reading line {} as the header", path.display(), row.line));
         above.push(row);
@@ -179,7 +198,7 @@ impl Tally {
     }
 
     fn add(&mut self, row: &Row) {
-        match numbers::parse(&row.text(self.column)) {
+        match numbers::parse(&row.text(self.column)).filter(|number| number.is_finite()) {
             Some(number) if number.fract() != 0.0 => self.is_whole = false,
             Some(number) => {
                 let kept = (number as i64).clamp(-2, Self::MOST_CLASSES + 1);

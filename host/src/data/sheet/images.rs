@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use rayon::prelude::*;
+
 use super::columns::{self, Columns, DELIMITERS};
+use super::rows::Block;
 use super::{Row, Sheet, numbers, words};
 use crate::data::array::Layout;
 use crate::data::{Dataset, Labels, Options, Parts, Target};
@@ -12,21 +15,33 @@ use crate::{Result, progress};
 pub fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
     let columns = Columns::find(path, options)?;
     let label = columns.label.filter(|_| options.wants_own_labels());
-    let sheet = Sheet::open(path, DELIMITERS)?;
+    let mut sheet = Sheet::open(path, DELIMITERS)?;
     let mut reader = numbers::Reader::new(path, sheet.delimiter);
-    let (mut store, mut values) = (numbers::Store::new(true)?, vec![0.0; columns.values.len()]);
-    let (mut count, mut classes) = (0, Vec::new());
+    let (mut store, mut count, mut classes) = (numbers::Store::new(true)?, 0, Vec::new());
     // A file of labels is checked against the number of all rows.
-    let limit = options.limit.filter(|_| options.labels.is_none()).unwrap_or(usize::MAX);
-    for row in columns.rows(sheet).take(limit) {
-        let row = row?;
-        check_width(&row, &columns, path)?;
-        for (value, &column) in values.iter_mut().zip(&columns.values) {
-            *value = reader.read(&row, column)?;
+    let limit = options.limit.filter(|_| options.labels.is_none());
+    let side_by_side = if limit.is_some() { 1 } else { 8 * rayon::current_num_threads() };
+    loop {
+        let wanted = limit.map_or(usize::MAX, |limit| limit - count);
+        let blocks = sheet.by_ref().take(side_by_side.min(wanted)).collect::<Result<Vec<_>>>()?;
+        if blocks.is_empty() {
+            break;
         }
-        store.push(&values)?;
-        classes.extend(label.map(|column| class(&row, column, path)).transpose()?);
-        count += 1;
+        let parse = |block: Block| {
+            let mut parsed =
+                Parsed { count: 0, values: vec![], classes: vec![], reader: reader.clone() };
+            for row in block.rows().filter(|row| row.line >= columns.start).take(wanted) {
+                parsed.push(&row, &columns, label, path)?;
+            }
+            Ok(parsed)
+        };
+        for parsed in blocks.into_par_iter().map(parse).collect::<Vec<Result<_>>>() {
+            let parsed = parsed?;
+            reader.join(parsed.reader)?;
+            store.push(&parsed.values)?;
+            classes.extend(parsed.classes);
+            count += parsed.count;
+        }
     }
     reader.finish()?;
 
@@ -38,6 +53,32 @@ pub fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset
         dataset.set_labels(Labels::from_typed(classes, path)?, path)?;
     }
     Ok(dataset)
+}
+
+/// The rows of one block.
+struct Parsed<'a> {
+    count: usize,
+    values: Vec<f64>,
+    classes: Vec<String>,
+    reader: numbers::Reader<'a>,
+}
+
+impl Parsed<'_> {
+    fn push(
+        &mut self,
+        row: &Row,
+        columns: &Columns,
+        label: Option<usize>,
+        path: &Path,
+    ) -> Result<()> {
+        check_width(row, columns, path)?;
+        for &column in &columns.values {
+            self.values.push(self.reader.read(row, column)?);
+        }
+        self.classes.extend(label.map(|column| class(row, column, path)).transpose()?);
+        self.count += 1;
+        Ok(())
+    }
 }
 
 fn check_width(row: &Row, Columns { used, start, .. }: &Columns, path: &Path) -> Result<()> {
@@ -53,7 +94,7 @@ fn check_width(row: &Row, Columns { used, start, .. }: &Columns, path: &Path) ->
     }
     let (found, expected) = (row.filled().count(), used.len());
     let origin = if row.line == *start { "the header".into() } else { format!("line {start}") };
-    Err(row.error(path, format!("{found} cells, but {origin} has {expected}")))
+    Err(row.error(path, format!("{origin} has {expected} cells, but this has {found}")))
 }
 
 fn class(row: &Row, column: usize, path: &Path) -> Result<String> {

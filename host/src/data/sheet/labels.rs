@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{HEAD_ROWS, Row, Sheet, numbers, words};
 use crate::data::Labels;
+use crate::data::labels::composed;
 use crate::data::picture::{Entry, is_picture};
 use crate::{Error, Result, progress};
 
@@ -122,13 +123,13 @@ pub fn assign(
 
 /// A path in lower case and without its first folder, its first two and so on, longest first.
 fn endings(path: &str) -> Vec<String> {
-    let path = path.to_lowercase();
+    let path = composed(path).to_lowercase();
     let names = Vec::from_iter(path.split(['/', '\\']).filter(|name| !["", "."].contains(name)));
     (0..names.len()).map(|start| names[start..].join("/")).collect()
 }
 
 fn items(list: &Path, choice: Option<&str>) -> Result<Vec<Item>> {
-    let mut sheet = Sheet::open(list, b"\t;|,")?.map(|row| row.map(split_after_picture));
+    let mut sheet = Sheet::open(list, b"\t;|,")?.rows().map(|row| row.map(split_after_picture));
     let mut head = sheet.by_ref().take(HEAD_ROWS).collect::<Result<Vec<_>>>()?;
     let header = take_header(&mut head);
     let mut used = Vec::from_iter(header.iter().chain(&head).flat_map(Row::filled));

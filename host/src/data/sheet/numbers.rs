@@ -18,65 +18,102 @@ pub fn parse(text: &str) -> Option<f64> {
 }
 
 /// Reads a table's cells, and watches that their points and commas can mean only one thing.
+#[derive(Clone)]
 pub struct Reader<'a> {
     path: &'a Path,
     /// The marks that may group thousands. A point does where semicolons divide the cells.
     grouping: &'static [u8],
-    mark: Option<u8>,
+    /// The first mark, and its cell's place.
+    first: Option<(u8, String)>,
     /// Whether a mark has stood where it cannot group thousands.
     is_decimal: bool,
     has_unmarked: bool,
-    doubt: Option<Error>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(path: &'a Path, delimiter: u8) -> Self {
         let grouping: &[u8] = if delimiter == b';' { b",." } else { b"," };
-        Self { path, grouping, mark: None, is_decimal: false, has_unmarked: false, doubt: None }
+        Self { path, grouping, first: None, is_decimal: false, has_unmarked: false }
     }
 
     #[inline]
     pub fn read(&mut self, row: &Row, column: usize) -> Result<f64> {
-        match row.cells.get(column) {
-            Some(digits)
-                if (1..=9).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit) =>
-            {
-                self.has_unmarked = true;
-                let add = |sum: u32, digit: &u8| 10 * sum + u32::from(digit - b'0');
-                Ok(digits.iter().fold(0, add).into())
-            }
-            _ => self.read_any(row, column),
-        }
-    }
-
-    fn read_any(&mut self, row: &Row, column: usize) -> Result<f64> {
-        let (text, path) = (row.text(column), self.path);
-        let error = |problem| row.cell_error(path, column, problem);
-        let number = parse(&text).filter(|&number| (number as f32).is_finite());
-        let number = number.ok_or_else(|| error("stands where a plain, finite number should"))?;
-        let Some(place) = text.bytes().position(|byte| matches!(byte, b'.' | b',')) else {
-            self.has_unmarked = true;
-            return Ok(number);
+        let Some((number, mark)) = plain(row.cells.get(column).unwrap_or_default()) else {
+            return self.read_any(row, column);
         };
-        let mark = text.as_bytes()[place];
-        if *self.mark.get_or_insert(mark) != mark {
-            return Err(error("has another decimal mark than the numbers before it"));
-        }
-        if !self.is_decimal {
-            self.is_decimal = !(self.grouping.contains(&mark)
-                && text.len() == place + 4
-                && (1.0..1000.0).contains(&number.abs()));
-            self.doubt.get_or_insert_with(|| {
-                error("may have a decimal mark or a thousands separator; save the numbers without such separators, or all with decimals")
-            });
+        match (mark, &self.first) {
+            (None, _) => self.has_unmarked = true,
+            (Some(mark), Some((first, _))) if mark == *first && self.is_decimal => {}
+            _ => return self.read_any(row, column),
         }
         Ok(number)
     }
 
+    fn read_any(&mut self, row: &Row, column: usize) -> Result<f64> {
+        let text = row.text(column);
+        let number = parse(&text).filter(|&number| (number as f32).is_finite());
+        let problem = "stands where a finite number should, without separators or units";
+        let number = number.ok_or_else(|| row.cell_error(self.path, column, problem))?;
+        match text.bytes().enumerate().find(|(_, byte)| matches!(byte, b'.' | b',')) {
+            Some((place, mark)) => {
+                self.see(mark, || row.place(column))?;
+                self.is_decimal |= !(self.grouping.contains(&mark)
+                    && text.len() == place + 4
+                    && (1.0..1000.0).contains(&number.abs()));
+            }
+            None => self.has_unmarked = true,
+        }
+        Ok(number)
+    }
+
+    fn see(&mut self, mark: u8, place: impl Fn() -> String) -> Result<()> {
+        if self.first.get_or_insert_with(|| (mark, place())).0 == mark {
+            return Ok(());
+        }
+        let problem = format!("{} has another decimal mark than the numbers before it", place());
+        Err(Error::data(self.path, problem))
+    }
+
+    /// Takes in what a reader of later rows has seen.
+    pub fn join(&mut self, later: Self) -> Result<()> {
+        self.is_decimal |= later.is_decimal;
+        self.has_unmarked |= later.has_unmarked;
+        later.first.map_or(Ok(()), |(mark, place)| self.see(mark, || place.clone()))
+    }
+
     /// Fails if numbers such as `1,024` stood among ones such as `999`, and no other settled it.
     pub fn finish(self) -> Result<()> {
-        self.doubt.filter(|_| self.has_unmarked && !self.is_decimal).map_or(Ok(()), Err)
+        let Some((_, place)) = self.first.filter(|_| self.has_unmarked && !self.is_decimal) else {
+            return Ok(());
+        };
+        let advice = "save the numbers without such separators, or all with decimals";
+        Err(Error::data(
+            self.path,
+            format!("{place} may have a decimal mark or a thousands separator; {advice}"),
+        ))
     }
+}
+
+/// [`parse`] for most cells, with their mark. Up to 15 digits and their power of ten are exact as
+/// floats, so their quotient is rounded correctly.
+#[inline]
+fn plain(cell: &[u8]) -> Option<(f64, Option<u8>)> {
+    const POWERS: [f64; 15] =
+        [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let (sign, digits) = cell.strip_prefix(b"-").map_or((1.0, cell), |digits| (-1.0, digits));
+    if digits.len() > POWERS.len() || !digits.last()?.is_ascii_digit() {
+        return None;
+    }
+    let (mut whole, mut mark) = (0i64, None);
+    for (place, &byte) in digits.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => whole = 10 * whole + i64::from(byte - b'0'),
+            b'.' | b',' if mark.is_none() => mark = Some((byte, digits.len() - 1 - place)),
+            _ => return None,
+        }
+    }
+    let number = sign * whole as f64;
+    Some(mark.map_or((number, None), |(mark, decimals)| (number / POWERS[decimals], Some(mark))))
 }
 
 /// Numbers in their order: bytes for as long as all fit one, and else 64-bit floats.

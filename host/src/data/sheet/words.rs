@@ -46,6 +46,16 @@ pub fn label_column(header: &Row) -> Option<usize> {
     LABEL.into_iter().filter(|&name| name != "y" || find("x").is_none()).find_map(find)
 }
 
+/// The numbers in names such as `pixel7`, if all are alike but for those.
+pub fn places(names: impl Iterator<Item = impl AsRef<str>>) -> Option<Vec<usize>> {
+    let mut common = None;
+    let mut place = |name: &str| {
+        let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        name[stem.len()..].parse().ok().filter(|_| common.get_or_insert(stem.to_owned()) == stem)
+    };
+    names.map(|name| place(name.as_ref())).collect()
+}
+
 /// The one of the `used` columns that `--label-column` names, or `None` for `none`.
 pub fn chosen_column(
     choice: &str,
@@ -74,7 +84,11 @@ pub fn name(row: &Row, column: usize, path: &Path) -> Result<String> {
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(row.cell_error(path, column, "is not UTF-8; save the file as that"));
     } else if text.contains(char::is_control) {
-        return Err(row.cell_error(path, column, "goes on past its line; close its quotes"));
+        return Err(row.cell_error(
+            path,
+            column,
+            "holds a line break or a control character; check its quotes",
+        ));
     }
     let guarded = text.strip_prefix('\'').filter(|rest| super::is_formula(rest));
     Ok(guarded.unwrap_or(&text).to_owned())

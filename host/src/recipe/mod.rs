@@ -1,5 +1,7 @@
 //! Recipes: the TOML files that list a model's layers.
 
+mod fault;
+
 use std::path::Path;
 
 use retinula_kernel::Shape;
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
+use self::fault::{Fault, quoted};
 use crate::data::{Sizing, Target};
 use crate::features::Features;
 use crate::layers::{Settings, patch_rbm, rbm};
@@ -85,36 +88,28 @@ impl Recipe {
 
     /// Reads a file or, if there is none of that name, a built-in recipe.
     pub fn find(name: &Path) -> Result<Self> {
-        if let Some(file) = name.metadata().ok().filter(|file| file.is_file()) {
-            Error::check_limit(
-                format!("bytes in the recipe {}", name.display()),
-                file.len(),
-                1 << 20,
-            )?;
-            let text = files::text(&std::fs::read(name).map_err(Error::io(name))?, name)?;
-            // TOML has no lone carriage returns, with which old editors end lines.
-            let text = text.replace("\r\n", "\n").replace('\r', "\n");
-            return Self::parse(&text, &name.display().to_string());
-        }
-        match Self::built_in().find(|(built_in, _)| name == *built_in) {
-            Some((name, text)) => Self::parse(text, name),
-            None => {
-                let names = Self::built_in().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
-                let name = name.display();
-                Err(Error::Recipe(format!("{name}: no such file or built-in recipe ({names})")))
-            }
-        }
+        Self::parse(&text_of(name)?, &name.display().to_string())
     }
 
     /// Reads a recipe's text. `origin` names it in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Self> {
-        Self::parse_toml(text).map_err(|Fault { offset, problem }| {
-            let before = text.as_bytes().get(..offset).unwrap_or_default();
-            let line = before.iter().filter(|&&byte| byte == b'\n').count();
-            let shown = text.lines().nth(line).unwrap_or_default().trim();
-            let hint = hint(&problem, shown).map(|hint| format!("\n{hint}")).unwrap_or_default();
-            Error::Recipe(format!("{origin}, line {}: {problem}\n    {shown}{hint}", line + 1))
-        })
+        Self::parse_toml(text).map_err(|fault| fault.shown_in(text, origin))
+    }
+
+    /// Adds its line to an error that training found in a layer of the recipe of this name.
+    pub fn locate(error: Error, name: &Path) -> Error {
+        let (Error::Layer { index, problem, .. }, Ok(text)) = (&error, text_of(name)) else {
+            return error;
+        };
+        let find = || {
+            let recipe = DeTable::parse(&text).ok()?.into_inner();
+            let layer = recipe.get("layer")?.get_ref().get(*index)?;
+            let key =
+                |path: &str| path.split('.').try_fold(layer, |table, key| table.get_ref().get(key));
+            Some(quoted(problem).find_map(key).unwrap_or(layer).span().start)
+        };
+        let Some(offset) = find() else { return error };
+        Fault { offset, problem: error.to_string() }.shown_in(&text, &name.display().to_string())
     }
 
     // Serde's tagged enums forget where a key was, so `kind` is dispatched on by hand.
@@ -153,6 +148,20 @@ impl Recipe {
     }
 }
 
+fn text_of(name: &Path) -> Result<String> {
+    if let Some(file) = name.metadata().ok().filter(|file| file.is_file()) {
+        Error::check_limit(format!("bytes in the recipe {}", name.display()), file.len(), 1 << 20)?;
+        let text = files::text(&std::fs::read(name).map_err(Error::io(name))?, name)?;
+        // TOML has no lone carriage returns, with which old editors end lines.
+        return Ok(text.replace("\r\n", "\n").replace('\r', "\n"));
+    }
+    let found = Recipe::built_in().find(|(built_in, _)| name == *built_in);
+    found.map(|(_, text)| text.to_owned()).ok_or_else(|| {
+        let names = Vec::from_iter(Recipe::built_in().map(|(name, _)| name)).join(", ");
+        Error::Recipe(format!("{}: no such file or built-in recipe ({names})", name.display()))
+    })
+}
+
 fn parse_layer(mut layer: Spanned<DeValue>) -> Result<Settings, Fault> {
     let kinds = Settings::NAMES.join("`, `");
     let kind = match layer.get_mut() {
@@ -168,43 +177,4 @@ fn parse_layer(mut layer: Spanned<DeValue>) -> Result<Settings, Fault> {
         offset,
         problem: format!("unknown kind `{kind}`, expected one of `{kinds}`"),
     })
-}
-
-/// What the writer of a faulty `line` may have meant.
-fn hint(problem: &str, line: &str) -> Option<String> {
-    // Serde's messages, and ours, quote the unknown word and then the known ones.
-    let mut quoted = problem.split('`').skip(1).step_by(2);
-    if let Some(word) = quoted.next().filter(|_| problem.starts_with("unknown")) {
-        let word = word.to_lowercase();
-        let likeness = |known| (strsim::jaro_winkler(&word, known), known);
-        let (likeness, nearest) = quoted.map(likeness).max_by(|a, b| a.0.total_cmp(&b.0))?;
-        return (likeness > 0.7).then(|| format!("did you mean `{nearest}`?"));
-    }
-    let value = line.split('#').next()?.split_once('=').map(|(_, value)| value.trim());
-    let is_number = |text: &str| text.parse::<f64>().is_ok();
-    let hint = match value {
-        _ if line.contains(['“', '”', '„', '‘', '’']) => "use straight quotes: \"",
-        _ if line.contains(['\u{A0}', '\u{200B}']) => {
-            "this line has a space that is not a plain one"
-        }
-        Some(value) if value.contains(',') && is_number(&value.replace(',', "")) => {
-            "write a number with a decimal point, and without separators"
-        }
-        Some("True" | "False" | "TRUE" | "FALSE" | "yes" | "no") => "write true or false",
-        None if line.contains(':') => "write key = value",
-        _ => return None,
-    };
-    Some(hint.into())
-}
-
-/// A mistake at a place in a recipe's text.
-struct Fault {
-    offset: usize,
-    problem: String,
-}
-
-impl From<toml::de::Error> for Fault {
-    fn from(error: toml::de::Error) -> Self {
-        Self { offset: error.span().map_or(0, |span| span.start), problem: error.message().into() }
-    }
 }
