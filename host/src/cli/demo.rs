@@ -54,7 +54,12 @@ impl Args {
         let [float_path, rtn_path, filters_path, page_path] =
             ["model.safetensors", "model.rtn", "filters.png", "report.html"]
                 .map(|name| self.output.join(name));
-        files::check_output(&float_path, [])?;
+        for output in [&float_path, &rtn_path, &filters_path, &page_path] {
+            files::check_output(
+                output,
+                self.data.as_deref().into_iter().chain(self.reading.labels()),
+            )?;
+        }
 
         let (input, train, test) = self.data(global.seed)?;
         say(
