@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const SYNC_INTERVAL: Duration = Duration::from_millis(15);
 
 /// Writes a file beside `path`, and moves it there once it is whole and on disk. It takes the permissions
-/// of the file that it replaces. On Linux it has no name until then, so a kill leaves nothing behind.
+/// of the file that it replaces. On Linux it has no name until then, so a kill leaves no part of it.
 pub fn write_with(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
