@@ -1,6 +1,7 @@
 """The Python package's calls on MNIST, against scikit-learn's BernoulliRBM and plain NumPy.
 
-All sides get 32-bit floats, which is the peers' fastest type, and all cores.
+All sides get 32-bit floats, which is the peers' fastest type. Retinula has all cores, and a peer
+all or one, whichever is faster.
 """
 
 import subprocess
@@ -15,6 +16,7 @@ import retinula
 from numpy.typing import NDArray
 from sklearn import set_config
 from sklearn.neural_network import BernoulliRBM
+from threadpoolctl import threadpool_limits
 
 from program import SCRATCH, row, table
 
@@ -25,12 +27,12 @@ Call = Callable[[Rows], object]
 
 
 def seconds(call: Call, rows: Rows) -> float:
-    """The least of at least two runs, and of as many as fit into half a second."""
+    """The least of as many runs as start within a third of a second."""
     # The other side's idle threads spin for a while.
     time.sleep(0.2)
     times: list[float] = []
-    end = time.perf_counter() + 0.5
-    while len(times) < 2 or time.perf_counter() < end:
+    end = time.perf_counter() + 1 / 3
+    while time.perf_counter() < end:
         start = time.perf_counter()
         call(rows)
         times.append(time.perf_counter() - start)
@@ -39,7 +41,9 @@ def seconds(call: Call, rows: Rows) -> float:
 
 def compare(name: str, ours: Call, peer: str, theirs: Call, inputs: list[Rows]) -> None:
     for rows in inputs:
-        own, other = seconds(ours, rows), seconds(theirs, rows)
+        own, other = min(seconds(ours, rows) for _ in range(2)), seconds(theirs, rows)
+        with threadpool_limits(1):
+            other = min(other, seconds(theirs, rows))
         times = (f"{1000 * value:,.{3 if value < 0.01 else 0}f}" for value in (own, other))
         row(name, peer, f"{len(rows):,}", *times, f"{other / own:.2f}")
 

@@ -191,6 +191,7 @@ def test_bad_arguments_raise_value_errors_that_name_the_cause(digits, classifier
         (lambda: classifier.feature_bytes(x), "need the integer model"),
         (lambda: classifier.fit(x, y[1:]), "199 labels for 200 images"),
         (lambda: classifier.fit(x, y / 3), "expected whole numbers or names"),
+        (lambda: classifier.fit(x[:2], ["a\0b", "c"]), "null character"),
         (lambda: classifier.fit(x), "a classifier needs labels"),
         (lambda: classifier.fit(x, y, head="tree"), "one of linear, svm, anomaly"),
         (lambda: classifier.export(flash="a lot"), "flash is a lot: expected a size"),

@@ -47,7 +47,9 @@ def _name(label: object) -> str:
     if isinstance(label, float) and not label.is_integer():
         raise ValueError(f"a label is {label}; expected whole numbers or names")
     if isinstance(label, bytes):
-        return label.decode()
+        label = label.decode()
+    if "\0" in str(label):
+        raise ValueError(f"the label {label!r} has a null character, which ends a name on a chip")
     return str(int(label) if isinstance(label, bool | float) else label)
 
 
@@ -80,4 +82,6 @@ def _pairs(table: Mapping[str, Any]) -> list[str]:
 def _value(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(_pairs(value)) + "}"
-    return json.dumps(value, default=lambda other: np.asarray(other).tolist())
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    return json.dumps(np.asarray(value).tolist())
