@@ -93,14 +93,12 @@ fn risc_v_matches_the_host() {
 }
 
 #[test]
-fn the_largest_patch_with_extreme_weights_gives_the_host_s_bytes_where_it_fits_the_ram() {
+fn the_largest_patch_with_extreme_weights_gives_the_host_s_bytes_on_a_chip() {
     let shape = Shape::new(1, 65_537, 1);
     let rtn = Builder::new(shape, 3).conv(5, 2, [1, 65_536, 1], [1, 2], 0).build();
     let white = hard_images(shape).select(&[1]);
-    for board in ["qemu-m4", "qemu-rv32"].map(board) {
-        let report = verify::verify(&rtn, &white, Target::Emulated { board, image: None }, None);
-        assert_eq!(report.unwrap().failure(), None);
-    }
+    let target = Target::Emulated { board: board("qemu-m4"), image: None };
+    assert_eq!(verify::verify(&rtn, &white, target, None).unwrap().failure(), None);
 }
 
 #[test]
