@@ -322,7 +322,12 @@ fn a_hundred_times_the_usual_learning_rate_stops_with_advice_and_writes_nothing(
     );
     folder.run("train test.npy --recipe fast.toml -o model");
     let fit = "fit model test.npy --labels test.txt --penalty 0.01 --fine-tune --epochs 1 -o tuned";
-    folder.fails(&format!("{fit} --learning-rate 1e30"), &["diverged", "lower --learning-rate"]);
+    for rate in ["5", "1e30"] {
+        folder.fails(
+            &format!("{fit} --learning-rate {rate}"),
+            &["diverged", "lower --learning-rate"],
+        );
+    }
     assert!(!folder.path("tuned").exists());
 }
 

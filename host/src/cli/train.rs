@@ -81,6 +81,7 @@ impl Args {
             seed,
             checkpoint: Some(&checkpoint),
             resume,
+            may_restart: !self.resume,
             held_out,
             memory,
             ranks,
@@ -152,10 +153,12 @@ impl Args {
             }
             (None, true) => progress::note("there is nothing to resume, so training starts anew"),
             (Some(path), false) if path == checkpoint => {
+                // Going on gives the same model, and starting anew would soon replace the checkpoint.
                 progress::note(format!(
-                    "starting anew; --resume would go on from {}",
+                    "found {}, from which the same job goes on",
                     path.display()
                 ));
+                return Ok(Model::load_together(path, ranks).ok());
             }
             _ => {}
         }

@@ -24,7 +24,7 @@ use crate::model::{Layer, Model};
 use crate::network::Network;
 use crate::ranks::{Purpose, Ranks};
 use crate::recipe::Recipe;
-use crate::{Error, Result, export, math};
+use crate::{Error, Result, export, math, progress};
 
 /// The most images that are fetched for calibration.
 const SAMPLE_IMAGES: usize = 2000;
@@ -39,6 +39,8 @@ pub struct Options<'a> {
     /// A checkpoint or a model to go on from. Its recipe may differ only by having fewer epochs or
     /// layers.
     pub resume: Option<Model>,
+    /// Whether training starts anew if `resume` is of another job. If not, that is an error.
+    pub may_restart: bool,
     /// Images on which to follow the reconstruction error.
     pub held_out: Option<HeldOut<'a>>,
     /// The most bytes of a layer's inputs that stay in memory. If unset, it is [`default_memory`].
@@ -76,6 +78,7 @@ pub fn train(
             && old.features == recipe.features
     };
     let head = resume.as_ref().filter(is_unchanged).and_then(|old| old.head.clone());
+    let head = head.filter(|_| !options.may_restart);
     let features = recipe.features.clone();
     let mut model = Model {
         input,
@@ -86,8 +89,15 @@ pub fn train(
         features,
         head: None,
     };
-    let mut earlier =
-        resume.map_or(Ok(Vec::new()), |old| resumable(old, &model, &layers))?.into_iter();
+    let mut earlier = match resume.map(|old| resumable(old, &model, &layers)).transpose() {
+        Err(_) if options.may_restart => {
+            progress::note("the checkpoint is of another job, so training starts anew");
+            None
+        }
+        earlier => earlier?,
+    }
+    .into_iter()
+    .flatten();
 
     for (index, settings) in layers.iter().enumerate() {
         let kind = settings.kind();
