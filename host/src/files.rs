@@ -76,28 +76,50 @@ impl NewFolder {
 
     /// Moves the folder to its place.
     pub fn finish(self) -> Result<()> {
-        fs::rename(self.path(), &self.target).map_err(Error::io(&self.target))
+        let move_entries = || {
+            fs::read_dir(self.path())?.try_for_each(|entry| {
+                entry
+                    .and_then(|entry| fs::rename(entry.path(), self.target.join(entry.file_name())))
+            })
+        };
+        // An empty folder that is there already may be some shell's current one.
+        let moved = if self.target.exists() {
+            move_entries()
+        } else {
+            fs::rename(self.path(), &self.target)
+        };
+        moved.map_err(Error::io(&self.target))
     }
 }
 
 /// Fails now, before any long work, if `output` cannot be written, or is one of `inputs` or a
 /// file of their data.
 pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    if let Ok(target) = fs::canonicalize(output)
-        && inputs.into_iter().any(|input| crate::data::includes(input, &target))
-    {
+    let target = place_of(output)?;
+    if target.exists() && inputs.into_iter().any(|input| crate::data::includes(input, &target)) {
         let output = output.display();
         return Err(Error::Setting(format!("{output} is an input; choose another output file")));
     }
-    create_beside(output).map(drop)
+    Ok(())
+}
+
+/// Where a file would be written, if it can be. Its folders are made, as only then can `..` be followed.
+fn place_of(output: &Path) -> Result<PathBuf> {
+    create_beside(output)?;
+    let new = || {
+        let whole = std::path::absolute(output)?;
+        let (folder, name) =
+            whole.parent().zip(whole.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
+        Ok(folder.canonicalize()?.join(name))
+    };
+    fs::canonicalize(output).or_else(|_| new()).map_err(Error::io(output))
 }
 
 /// Fails if two of a command's outputs are the same file.
 pub fn check_distinct<'a>(outputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let mut seen = HashSet::new();
     for output in outputs {
-        let place = fs::canonicalize(output).or_else(|_| std::path::absolute(output));
-        if !seen.insert(place.map_err(Error::io(output))?) {
+        if !seen.insert(place_of(output)?) {
             return Err(Error::Setting(format!("{} is named for two outputs", output.display())));
         }
     }
@@ -171,6 +193,11 @@ fn create_beside(path: &Path) -> Result<AtomicWriteFile> {
     }
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     AtomicWriteFile::open(path).map_err(Error::io(path))
+}
+
+/// Keeps a name with a tab or a line break inside its column or line.
+pub(crate) fn printable(name: &str) -> String {
+    name.replace(char::is_control, "\u{FFFD}")
 }
 
 /// Decodes a typed file: UTF-8, or whatever its byte order mark says.

@@ -72,7 +72,7 @@ target = "{target}"
 
 [target."{target}"]
 rustflags = ["-Ctarget-cpu={cpu}"] # The CPU chooses the kernel's inner loops.
-runner = "{qemu} {qemu_options} -display none -monitor none -serial none -nic none -semihosting-config enable=on,target=native -kernel"
+runner = "{qemu} {qemu_options} -display none -monitor none -serial none -semihosting-config enable=on,target=native -kernel"
 "#
     )
 }

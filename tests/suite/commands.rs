@@ -112,6 +112,9 @@ fn the_wrong_file_is_named_as_such_and_no_input_is_overwritten() {
     folder.write("run.checkpoint", folder.read("train.npy"));
     folder.write("frames/cats/1.png", "");
     folder.write("data-sets/mnist/train-images-idx3-ubyte", crate::arrays::idx(&[1, 1, 1], &[0]));
+    folder.write("data-sets/mnist/train-labels-idx1-ubyte", crate::arrays::idx(&[1], &[0]));
+    std::fs::create_dir(folder.path("linked")).unwrap();
+    std::os::unix::fs::symlink("../frames/cats", folder.path("linked/cats")).unwrap();
     let before = ["train.npy", "model", "train.txt"].map(|name| folder.read(name));
     for command in [
         "train train.npy -o ./train.npy",
@@ -121,6 +124,10 @@ fn the_wrong_file_is_named_as_such_and_no_input_is_overwritten() {
         "fit model train.npy --labels train.txt -o train.txt",
         "predict model train.npy -o train.npy",
         "train run.checkpoint -o run",
+        "predict model train.npy -o new/../train.npy",
+        "train linked -o frames/cats/1.png",
+        "train data-sets/mnist/train-images-idx3-ubyte -o data-sets/mnist/train-labels-idx1-ubyte",
+        "inspect model --data train.npy --labels train.txt --pictures pictures --filters train.txt",
         "train frames -o frames/cats/1.png",
         "inspect model --data frames --pictures frames/cats",
         "train mnist -o data-sets/mnist/train-images-idx3-ubyte",

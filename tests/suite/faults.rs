@@ -302,10 +302,18 @@ fn a_checkpoint_that_is_damaged_or_of_another_job_is_refused_and_one_that_is_lef
     }
     folder.write("model.checkpoint", &saved);
     folder.fails(&format!("{resume} --seed 1"), &["model.checkpoint", "seed 0, not 1"]);
-    folder.fails(&TRAIN.replace("train.npy", "mistyped.npy"), &["--resume would go on"]);
+    folder.fails(&TRAIN.replace("train.npy", "mistyped.npy"), &["mistyped.npy"]);
     assert!(folder.read("model.checkpoint") == saved && folder.read("model") == finished["model"]);
 
     // This is what a kill leaves between the model's write and the checkpoint's removal.
     folder.run(&resume);
     assert!(files(&folder) == finished);
+
+    // Without --resume it is used if it suits, and else passed over.
+    for (option, is_used) in [("", true), (" --seed 1", false)] {
+        folder.write("model.checkpoint", &saved);
+        let output = folder.command(&format!("{TRAIN}{option}")).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr).contains("starts anew"), !is_used);
+        assert!(output.status.success() && (files(&folder) == finished) == is_used);
+    }
 }

@@ -40,6 +40,7 @@ fn every_command_has_an_example_that_parses_and_is_completed_in_each_shell() {
 fn a_new_project_builds_without_warnings_and_prints_what_predict_does() {
     let folder = Folder::with_figures();
     std::fs::copy(repository("models/shapes.rtn"), folder.path("model.rtn")).unwrap();
+    std::fs::create_dir(folder.path("app")).unwrap();
     folder.run("project model.rtn test.npy --limit 9 --board microbit -o app");
     folder.fails("project model.rtn -o app", &["app is in the way"]);
 

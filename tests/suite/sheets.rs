@@ -43,6 +43,12 @@ fn a_table_gives_the_same_images_and_labels_however_it_was_saved() {
             table(&first, "\t"),
             format!("# label {}\n{}", pixels.replace(',', " "), table(&first, "   ")),
             format!(",{numbers},target\n{}", table(&indexed, ",")),
+            format!("Nr,{pixels},Klasse\n{}", table(&indexed, ",")),
+            format!(
+                "Sample,{},Kind\n{}",
+                names(|at| (400 + 2 * at).to_string()),
+                table(&indexed, ",")
+            ),
             format!("id,{pixels},Class\n{}", table(&indexed, ",")),
             format!("\u{FEFF}{}", kaggle.replace('\n', "\r\n")),
             kaggle.replace('\n', "\r"),
@@ -119,6 +125,8 @@ fn a_flaw_in_a_table_is_an_error_that_names_its_place() {
         ("999;1.024\n2.048;3", "line 1, column 2: `1.024` may have"),
         ("999,\"1,024\"\n5,3", "thousands separator"),
         ("label,a,b\n", "no images"),
+        ("a,b,c,d\n1,NA,3,4\n4,NA,6,7", "line 2, column 2: `NA`"),
+        ("emotion,pixels\n0,1 2 3 4 5 6 7 8 9", "give each number a column"),
         ("", "no images"),
         ("a.png,cat\nb.png,dog", "--labels"),
         ("1\0,\0", "not text"),
@@ -160,6 +168,12 @@ fn a_table_trains_and_scores_as_the_array_does() {
         (folder.read("model"), folder.run(&format!("eval model {data} --confusion")))
     });
     assert!(results[0] == results[1]);
+
+    folder.run("predict model train.csv -o answers.csv");
+    assert_eq!(folder.json("eval model train.npy --labels answers.csv")["accuracy"], 1.0);
+    folder.write("signals.csv", "1,2,3,4,5,6,0\n6,5,4,3,2,1,1\n");
+    folder.run("train signals.csv -o model");
+    folder.fails("fit model signals.csv --label-column last -o model", &["6 values", "1x7x1"]);
 }
 
 /// With pictures of these names, each of one grey: 10 times its place.
@@ -180,6 +194,9 @@ fn a_list_pairs_pictures_with_classes_in_any_form_and_leaves_out_the_rest() {
         "\u{FEFF}Sorted on Monday;\r\n\r\nDatei;Klasse\r\n1.png;bolt\r\né.png;nut, big\r\n3.png;7,0\r\n4.png;\r\n",
         "label\tnote\tfilename\nbolt\t\t./1.png\n7\tdark\tC:\\old\\day 2\\3.png\nnut, big\t\tframes/day 2/é.png",
         "id,label\n1,bolt\né,\"nut, big\"\n3,7\n3,7",
+        "id,breed\n1,bolt\né,\"nut, big\"\n3,7\n4,NA",
+        "Datei;Klasse\n1;bolt\né;nut, big\n3;7",
+        ",file,kind\n0,1.png,bolt\n1,é.png,\"nut, big\"\n2,3.png,7",
         "bolt,1.png\n7,3.png\n\"nut, big\", \"é.png\"",
         "1.png bolt\nday 2/3.png 7\n\"day 2/é.png nut, big\"",
     ] {

@@ -98,7 +98,7 @@ impl Exporting {
     pub fn budget(&self) -> PyResult<Budget> {
         let size = |name, text: Option<&str>| {
             let refuse = |problem| format!("{name} is {}: {problem}", text.unwrap_or_default());
-            let size = text.map(retinula::cli::byte_count).transpose();
+            let size = text.map(retinula::budget::byte_count).transpose();
             size.map_err(|problem| PyValueError::new_err(refuse(problem)))
         };
         Ok(Budget {

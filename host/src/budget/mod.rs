@@ -13,11 +13,13 @@ mod narrow;
 mod ranking;
 mod report;
 mod search;
+mod size;
 mod stand_ins;
 
 use self::judge::Judge;
 pub use self::report::{Change, Measure, Quality, Report};
 use self::search::Search;
+pub use self::size::byte_count;
 use crate::data::{Images, Labels};
 use crate::export::{self, export_with, with_learning};
 use crate::network::Network;

@@ -9,6 +9,7 @@ use super::Global;
 use super::options::Data;
 use crate::data::{Labels, Part, sheet};
 use crate::evaluate::{Detection, Evaluation, percent};
+use crate::files::printable;
 use crate::infer::{AnyModel, Prediction};
 use crate::learn::Learned;
 use crate::progress::Bar;
@@ -186,9 +187,4 @@ impl Predict {
         let printed = io::copy(lines.get_mut(), &mut io::stdout().lock());
         printed.map(drop).map_err(Error::io("standard output".as_ref()))
     }
-}
-
-/// Keeps a name with a tab or a line break inside its column.
-fn printable(name: &str) -> String {
-    name.replace(char::is_control, "\u{FFFD}")
 }

@@ -6,7 +6,7 @@ use retinula_kernel::format::Packing;
 use serde_json::json;
 
 use super::Global;
-use super::options::{self, Reading};
+use super::options::Reading;
 use crate::budget::{Budget, Job, Report};
 use crate::c::{self, Library};
 use crate::data::{self, Images, Input, Labels, Split};
@@ -33,10 +33,10 @@ pub struct Args {
     #[arg(long, value_name = "CORE")]
     target: Option<Core>,
     /// Shrink the model until its file is no larger than this, such as 64K
-    #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::budget::byte_count)]
     flash: Option<u64>,
     /// Shrink the model until its scratch buffer is no larger than this, such as 16K
-    #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::budget::byte_count)]
     ram: Option<u64>,
     /// The bits of all weights [default: 8, or 4 where that is the best way to fit --flash]
     #[arg(long)]

@@ -95,7 +95,8 @@ impl Inspect {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = AnyModel::load(&self.model)?;
         if let Some(path) = &self.filters {
-            files::check_output(path, self.data.as_deref().into_iter().chain([&*self.model]))?;
+            let inputs = self.data.as_deref().into_iter().chain(self.reading.labels());
+            files::check_output(path, inputs.chain([&*self.model]))?;
             let AnyModel::Float(network) = &model else {
                 return Err(Error::Setting(
                     "--filters needs the float model (.safetensors)".into(),

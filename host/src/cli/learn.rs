@@ -30,7 +30,7 @@ pub struct Settings {
     #[arg(long, value_name = "RATE", value_parser = options::share)]
     pub false_alarms: Option<f64>,
     /// The length of the buffer to learn in, such as 32K [default: room for the classes, or for 16 prototypes]
-    #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::budget::byte_count)]
     pub buffer: Option<u64>,
 }
 

@@ -22,7 +22,6 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub use self::options::byte_count;
 use crate::ranks::{Launch, Ranks};
 use crate::{Error, Result, progress};
 

@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 512, requires = "held_out", value_parser = options::at_least_one)]
     held_out_limit: usize,
     /// Keep up to this much of a layer's images in memory, and read more from disk [default: 256M]
-    #[arg(long, value_name = "SIZE", value_parser = options::byte_count)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::budget::byte_count)]
     memory: Option<u64>,
     /// Under mpirun: how often the ranks hold each weight of an rbm layer [default: as looks faster]
     #[arg(long, value_name = "TIMES")]

@@ -24,6 +24,14 @@ const CIFAR_100: &[LabelByte] = &[
     LabelByte { classes: 100, names_file: "fine_label_names.txt" },
 ];
 
+/// Whether a file is named as a batch or a list of class names is.
+pub fn is_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.ends_with(".bin")
+        && ["data_batch", "test", "train"].iter().any(|start| name.starts_with(start))
+        || CIFAR_10.iter().chain(CIFAR_100).any(|label| label.names_file == name)
+}
+
 /// Reads a folder of batches, or the folder that holds it. Gives `None` if there are none.
 pub fn load_folder(folder: &Path, options: &Options, parts: &mut Parts) -> Result<Option<Dataset>> {
     let files = options.pick(folder, |split| {

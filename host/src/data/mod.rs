@@ -44,6 +44,7 @@ pub use source::Source;
 pub(crate) use spool::Spooler;
 pub(crate) use stream::HELD_PARTS;
 pub use stream::{PART_BYTES, Part, each_input, each_input_in_turn, stream};
+use walkdir::WalkDir;
 
 use crate::recipe::Size;
 use crate::{Error, Result, progress};
@@ -138,17 +139,18 @@ pub fn fetch(data: &Path) -> Result<()> {
 pub(crate) fn includes(data: &Path, file: &Path) -> bool {
     let set = named::find(data).filter(|_| !data.exists()).and_then(|set| set.folder().ok());
     let Ok(place) = std::fs::canonicalize(set.as_deref().unwrap_or(data)) else { return false };
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let is_data = || {
-        picture::is_picture(file)
-            || name == picked::ARRAY
-            || ["_batch", "train.bin", "test.bin", "meta.txt", "label_names"]
-                .iter()
-                .any(|part| name.contains(part))
-                && (name.ends_with(".bin") || name.ends_with(".txt"))
-            || array::first_bytes(file).is_ok_and(|start| idx::is_idx(&start))
+    let is_of_set = |path: &Path| {
+        cifar::is_file(path) || array::first_bytes(path).is_ok_and(|start| idx::is_idx(&start))
     };
-    place == file || file.starts_with(place) && is_data()
+    let may_be_data =
+        || picture::is_picture(file) || file.ends_with(picked::ARRAY) || is_of_set(file);
+    // A folder may reach it through links.
+    let is_inside = || {
+        let mut entries = WalkDir::new(&place).follow_links(true).into_iter().flatten();
+        entries.any(|entry| entry.path().canonicalize().is_ok_and(|path| path == file))
+    };
+    let is_beside = || place.parent() == file.parent() && is_of_set(&place) && is_of_set(file);
+    place == file || if place.is_dir() { may_be_data() && is_inside() } else { is_beside() }
 }
 
 fn read(data: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {

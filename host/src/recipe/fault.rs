@@ -39,7 +39,7 @@ fn hint(problem: &str, line: &str) -> Option<String> {
         let word = word.to_lowercase();
         let likeness = |known| (strsim::jaro_winkler(&word, known), known);
         let (likeness, nearest) = quoted.map(likeness).max_by(|a, b| a.0.total_cmp(&b.0))?;
-        return (likeness > 0.7).then(|| format!("did you mean `{nearest}`?"));
+        return (likeness > 0.8).then(|| format!("did you mean `{nearest}`?"));
     }
     let value = line.split('#').next()?.split_once('=').map(|(_, value)| value.trim());
     let is_number = |text: &str| text.parse::<f64>().is_ok();

@@ -21,7 +21,7 @@ pub fn name(text: &str) -> Html {
 
 /// Without control characters, and without its middle if it is long.
 pub fn shortened(text: &str) -> String {
-    let mut letters = Vec::from_iter(text.replace(char::is_control, "\u{FFFD}").chars());
+    let mut letters = Vec::from_iter(crate::files::printable(text).chars());
     if letters.len() > LONGEST_NAME {
         letters.splice(LONGEST_NAME / 2..=letters.len() - LONGEST_NAME / 2, ['…']);
     }

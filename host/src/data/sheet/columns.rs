@@ -1,16 +1,10 @@
-//! Where a table of images starts, and which of its columns hold values and labels.
+//! Which of a table's columns hold an image's values, and which its label.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use super::{HEAD_ROWS, Row, Sheet, numbers, words};
+use super::{Row, guess, header, numbers, words};
 use crate::data::{Options, Target, picture};
-use crate::{Error, Result, progress};
-
-pub const DELIMITERS: &[u8] = b"\t;|, ";
-
-/// A column that has no number in the first image or in this many more holds names or remarks.
-const FIRST_IMAGES: usize = 7;
+use crate::{Result, progress};
 
 pub struct Columns {
     pub header: Option<Row>,
@@ -24,9 +18,8 @@ pub struct Columns {
 
 impl Columns {
     pub fn find(path: &Path, options: &Options) -> Result<Self> {
-        let (header, rows) = head(path)?;
+        let (header, rows) = header::find(path, options.label_column.as_deref())?;
         let first = &rows[0];
-        let name = |column| header.as_ref().map(|header| header.text(column)).unwrap_or_default();
         if let Some(header) =
             header.as_ref().filter(|row| row.filled().last() < first.filled().last())
         {
@@ -35,90 +28,106 @@ impl Columns {
         }
         let filled = || header.iter().chain([first]).flat_map(Row::filled);
         let used = Vec::from_iter(filled().min().unwrap_or(0)..=filled().max().unwrap_or(0));
+        let mut columns =
+            Self { start: first.line, header, values: used.clone(), label: None, used };
+        let others = columns.keep_values(&rows, options.label_column.as_deref() == Some("none"));
+        columns.find_label(&others, first, path, options)?;
 
+        for &column in others.iter().filter(|&&column| Some(column) != columns.label) {
+            progress::note_once(format!(
+                "{}: leaving out {}",
+                path.display(),
+                columns.describe(column)
+            ));
+        }
+        columns.values.retain(|&column| Some(column) != columns.label);
+        Ok(columns)
+    }
+
+    fn name(&self, column: usize) -> String {
+        self.header.as_ref().map(|header| header.text(column).into_owned()).unwrap_or_default()
+    }
+
+    fn describe(&self, column: usize) -> String {
+        match self.name(column) {
+            name if name.is_empty() => format!("column {}", column + 1),
+            name => format!("the column `{name}`"),
+        }
+    }
+
+    /// Drops the columns that say which image a row is. Also drops and gives those of text and, unless
+    /// `keeps_numbers`, those that are not named as the rest are.
+    fn keep_values(&mut self, rows: &[Row], keeps_numbers: bool) -> Vec<usize> {
         // pandas and R leave the name of their index empty.
-        let is_identity = |column| {
-            words::is_identity(&name(column))
-                || header.is_some() && column == used[0] && name(column).is_empty()
-                || picture::is_picture(Path::new(&*first.text(column)))
-        };
-        let mut values =
-            Vec::from_iter(used.iter().copied().filter(|&column| !is_identity(column)));
-        // One command may read a table with labels, and another without.
-        let lacks_labels = !options.labelled && expected_values(options) == Some(values.len());
-        let choice = options.label_column.as_deref().filter(|_| !lacks_labels);
-        let mut label = match choice {
-            Some(choice) => words::chosen_column(choice, header.as_ref(), &used, path)?,
-            None => header.as_ref().and_then(words::label_column),
+        let is_identity = |&column: &usize| {
+            words::is_identity(&self.name(column))
+                || self.header.is_some() && column == self.used[0] && self.name(column).is_empty()
+                || picture::is_picture(Path::new(&*rows[0].text(column)))
         };
         let is_text = |&column: &usize| {
-            rows.iter().any(|row| !row.text(column).is_empty())
+            rows.iter().any(|row| !words::is_missing(&row.text(column)))
                 && rows.iter().all(|row| numbers::parse(&row.text(column)).is_none())
         };
-        let texts = Vec::from_iter(values.iter().copied().filter(is_text));
-        if choice.is_none() && label.is_none() {
-            label = match texts[..] {
-                [] => guess_label(&values, first.line, path, options)?,
-                [column] => Some(column),
-                _ => {
-                    return Err(Error::data(
-                        path,
-                        "several columns hold text; name the labels' with --label-column",
-                    ));
-                }
-            };
-        }
-        values.retain(|column| Some(*column) != label && !texts.contains(column));
-        if let Some(places) = words::places(values.iter().map(|&column| name(column))) {
+        let (mut others, mut values): (Vec<_>, Vec<_>) =
+            self.used.iter().copied().filter(|column| !is_identity(column)).partition(is_text);
+
+        let places = words::places(&Vec::from_iter(values.iter().map(|&column| self.name(column))));
+        let odd = places.iter().filter(|place| place.is_none()).count();
+        if odd == 0 || odd <= 4 && 4 * odd <= places.len() && !keeps_numbers {
             let mut columns = Vec::from_iter(places.into_iter().zip(values));
             columns.sort_unstable();
+            others.extend(columns.drain(..odd).map(|(_, column)| column));
             values = columns.into_iter().map(|(_, column)| column).collect();
         }
-        Ok(Self { start: first.line, header, values, label, used })
-    }
-}
-
-/// The labels' column where neither a name nor text gives it away. It is the first or the last.
-fn guess_label(
-    columns: &[usize],
-    start: u64,
-    path: &Path,
-    options: &Options,
-) -> Result<Option<usize>> {
-    let &[left, _, .., right] = columns else { return Ok(None) };
-    let (count, expected) = (columns.len(), expected_values(options));
-    if expected.map_or(is_picture_sized(count), |expected| expected == count) {
-        return Ok(None);
+        self.values = values;
+        others
     }
 
-    let inner = [columns[1], columns[count - 2]];
-    let mut tallies = [left, right, inner[0], inner[1]].map(Tally::new);
-    for row in Sheet::open(path, DELIMITERS)?.rows() {
-        let row = row?;
-        tallies.iter_mut().filter(|_| row.line >= start).for_each(|tally| tally.add(&row));
-    }
-    let (edges, inner) = tallies.split_at(2);
-    let is_one_over = expected == Some(count - 1) || is_picture_sized(count - 1);
-    let is_suspect =
-        |edge: &&Tally| edge.is_whole && (is_one_over || inner.iter().all(|inner| !inner.is_whole));
-    let likely =
-        Vec::from_iter(edges.iter().filter(is_suspect).filter(|edge| edge.is_like_labels()));
-    match likely[..] {
-        [edge] => {
-            let side = if edge.column == left { "first" } else { "last" };
-            progress::note_once(format!(
-                "{}: reading the {side} column as labels; --label-column says otherwise",
-                path.display()
-            ));
-            Ok(Some(edge.column))
+    fn find_label(
+        &mut self,
+        others: &[usize],
+        first: &Row,
+        path: &Path,
+        options: &Options,
+    ) -> Result<()> {
+        let (count, expected) = (self.values.len(), expected_values(options));
+        // One command may read a table with labels, and another without.
+        let is_exact = expected == Some(count);
+        if let Some(choice) =
+            options.label_column.as_deref().filter(|_| options.labelled || !is_exact)
+        {
+            self.label = words::chosen_column(choice, self.header.as_ref(), &self.used, path)?;
+            return Ok(());
         }
-        [] if !is_one_over || !edges.iter().any(|edge| edge.is_whole) => Ok(None),
-        _ => Err(Error::data(
-            path,
-            format!(
-                "one of the {count} columns may hold labels; say which with --label-column first, last or none"
-            ),
-        )),
+        let is_whole = || {
+            first
+                .texts()
+                .filter_map(|text| numbers::parse(&text))
+                .all(|number| number.fract() == 0.0)
+        };
+        let rows = guess::Rows { path, start: self.start };
+        self.label = match self.header.as_ref().and_then(words::label_column) {
+            Some(column) => Some(column),
+            None if !others.is_empty() && !options.wants_own_labels() => None,
+            None if !others.is_empty() => rows.labels_among(others)?,
+            None if is_exact || expected.is_none() && is_picture_sized(count) && is_whole() => None,
+            None => {
+                let fewer = count.saturating_sub(1);
+                rows.labels_at_an_edge(
+                    &self.values,
+                    expected == Some(fewer) || is_picture_sized(fewer),
+                )?
+            }
+        };
+        if let Some(column) =
+            self.label.filter(|&column| !words::is_surely_label(&self.name(column)))
+        {
+            let (path, column) = (path.display(), self.describe(column));
+            progress::note_once(format!(
+                "{path}: reading {column} as the labels; --label-column says otherwise"
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -137,82 +146,4 @@ pub fn side(pixels: usize) -> Option<usize> {
 
 fn is_picture_sized(values: usize) -> bool {
     side(values).is_some() || values.is_multiple_of(3) && side(values / 3).is_some()
-}
-
-/// The header, if there is one, and the first few images. Narrower rows above them are titles.
-fn head(path: &Path) -> Result<(Option<Row>, Vec<Row>)> {
-    let mut rows = Sheet::open(path, DELIMITERS)?.rows().take(HEAD_ROWS).peekable();
-    let mut above: Vec<Row> = Vec::new();
-    while let Some(row) = rows.next().transpose()? {
-        let (values, width) = (numbers_in(&row), row.filled().count());
-        if values.len() < 2 || 2 * values.len() < width {
-            above.push(row);
-            continue;
-        }
-        // pandas names columns 0, 1, 2… If the next row counts on, these are a range's values.
-        let next = rows.peek().and_then(|next| next.as_ref().ok()).map(numbers_in);
-        let count = values.len() as f64;
-        let is_numbering = values.len() >= 3
-            && values.iter().zip(0..).all(|(&value, place)| value == f64::from(place))
-            && next.is_some_and(|next| next.get(..2) != Some(&[count, count + 1.0]));
-        let header = above.iter().position(|other| other.filled().count() >= (width - 1).max(2));
-        if header.is_some()
-            || !is_numbering && !row.texts().any(|text| words::is_surely_label(&text))
-        {
-            let rows = [row].into_iter().chain(rows.take(FIRST_IMAGES).map_while(Result::ok));
-            return Ok((header.map(|place| above.swap_remove(place)), rows.collect()));
-        }
-        progress::note_once(format!("{}: reading line {} as the header", path.display(), row.line));
-        above.push(row);
-    }
-    let names_pictures = above
-        .iter()
-        .flat_map(Row::texts)
-        .any(|text| text.split(' ').any(|word| picture::is_picture(word.as_ref())));
-    Err(Error::data(
-        path,
-        match names_pictures {
-            true => "this lists pictures; give their folder as the data, and this file as --labels",
-            false => "there are no images; expected one a row, with a number in each column",
-        },
-    ))
-}
-
-fn numbers_in(row: &Row) -> Vec<f64> {
-    row.texts().filter_map(|text| numbers::parse(&text)).collect()
-}
-
-/// How often a column holds each whole number.
-struct Tally {
-    column: usize,
-    is_whole: bool,
-    counts: HashMap<i64, usize>,
-}
-
-impl Tally {
-    /// More classes than this are not guessed at, as most columns of pixels span more.
-    const MOST_CLASSES: i64 = 100;
-
-    fn new(column: usize) -> Self {
-        Self { column, is_whole: true, counts: HashMap::new() }
-    }
-
-    fn add(&mut self, row: &Row) {
-        match numbers::parse(&row.text(self.column)).filter(|number| number.is_finite()) {
-            Some(number) if number.fract() != 0.0 => self.is_whole = false,
-            Some(number) => {
-                let kept = (number as i64).clamp(-2, Self::MOST_CLASSES + 1);
-                *self.counts.entry(kept).or_default() += 1;
-            }
-            None => {}
-        }
-    }
-
-    /// Small numbers, of which none is nearly always there as the value of a corner pixel is.
-    fn is_like_labels(&self) -> bool {
-        let rows: usize = self.counts.values().sum();
-        self.counts.iter().all(|(number, count)| {
-            (-1..=Self::MOST_CLASSES).contains(number) && 100 * count <= 99 * rows
-        })
-    }
 }

@@ -4,17 +4,30 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::columns::{self, Columns, DELIMITERS};
+use super::columns::{self, Columns};
 use super::rows::Block;
-use super::{Row, Sheet, numbers, words};
+use super::{DELIMITERS, Row, Sheet, numbers, words};
 use crate::data::array::Layout;
 use crate::data::{Dataset, Labels, Options, Parts, Target};
-use crate::{Result, progress};
+use crate::{Error, Result, progress};
 
 /// The numbers' type is known only at the end, so all are parsed before any is handed on.
 pub fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset> {
     let columns = Columns::find(path, options)?;
     let label = columns.label.filter(|_| options.wants_own_labels());
+    if let Target::Shape(shape) = options.sizing.target
+        && options.shape.is_none()
+        && (1..=2).contains(&shape.values().abs_diff(columns.values.len()))
+    {
+        // Resizing would hide that a label is being read as a value, here or in training.
+        let (found, advice) =
+            (columns.values.len(), "give the same --label-column to `train` and to this");
+        return Err(Error::data(
+            path,
+            format!("a row has {found} values, but the model takes {shape}; {advice}"),
+        ));
+    }
+
     let mut sheet = Sheet::open(path, DELIMITERS)?;
     let mut reader = numbers::Reader::new(path, sheet.delimiter);
     let (mut store, mut count, mut classes) = (numbers::Store::new(true)?, 0, Vec::new());
@@ -98,9 +111,13 @@ fn check_width(row: &Row, Columns { used, start, .. }: &Columns, path: &Path) ->
 }
 
 fn class(row: &Row, column: usize, path: &Path) -> Result<String> {
-    match words::name(row, column, path)? {
-        name if name.is_empty() => Err(row.cell_error(path, column, "stands where a label should")),
-        name => Ok(words::class(name)),
+    match words::class(words::name(row, column, path)?) {
+        name if name.is_empty() => Err(row.cell_error(
+            path,
+            column,
+            "stands where a label should; put rows without one in a file for --unlabelled",
+        )),
+        name => Ok(name),
     }
 }
 

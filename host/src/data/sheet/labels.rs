@@ -1,6 +1,6 @@
 //! A list of labels: a class a row, perhaps beside the file or the number of its image.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::{HEAD_ROWS, Row, Sheet, numbers, words};
@@ -37,7 +37,9 @@ pub fn read(list: &Path, column: Option<&str>) -> Result<Labels> {
                 list,
                 format!("`{image}` is a picture, but the data is an array; {advice}"),
             ));
-        } else if !image.is_empty() && image.parse() != Ok(place) {
+        } else if !image.is_empty()
+            && image.rsplit('#').next().and_then(|number| number.parse().ok()) != Some(place)
+        {
             let advice = "an array's labels are one column, or are numbered in its order";
             return Err(item.error(list, format!("expected {place} for `{image}`; {advice}")));
         }
@@ -75,6 +77,14 @@ pub fn of_files(
             [] if image.is_empty() => {
                 return Err(item.error(list, "pictures need a file name beside each class"));
             }
+            // A header in other words than those that are known.
+            [] if item.line == items[0].line
+                && !is_picture(image.as_ref())
+                && items.len() > 2
+                && items[1..].iter().all(|other| other.class != *class) =>
+            {
+                continue;
+            }
             [] => {
                 return Err(item.error(
                     list,
@@ -95,7 +105,7 @@ pub fn of_files(
             ));
         }
     }
-    Labels::from_typed(classes.values().cloned().collect(), list).map(|_| classes)
+    Labels::from_typed(items.into_iter().map(|item| item.class).collect(), list).map(|_| classes)
 }
 
 /// Keeps the entries that have one of these classes, with that, and class by class.
@@ -129,15 +139,20 @@ fn endings(path: &str) -> Vec<String> {
 }
 
 fn items(list: &Path, choice: Option<&str>) -> Result<Vec<Item>> {
-    let mut sheet = Sheet::open(list, b"\t;|,")?.rows().map(|row| row.map(split_after_picture));
-    let mut head = sheet.by_ref().take(HEAD_ROWS).collect::<Result<Vec<_>>>()?;
-    let header = take_header(&mut head);
-    let mut used = Vec::from_iter(header.iter().chain(&head).flat_map(Row::filled));
-    used.sort_unstable();
-    used.dedup();
+    let rows = Sheet::open(list, b"\t;|,")?.rows().map(|row| row.map(split_after_picture));
+    let mut rows = rows.collect::<Result<Vec<_>>>()?;
+    let header = take_header(&mut rows, choice);
+    let width = header.as_ref().map_or(usize::MAX, |header| header.cells.len());
+    let filled = header.iter().chain(&rows).flat_map(Row::filled).filter(|&column| column < width);
+    let mut used = Vec::from_iter(BTreeSet::from_iter(filled));
+    // pandas and R leave the name of their index empty.
+    let has_index =
+        used.len() > 2 && header.as_ref().is_some_and(|header| header.text(used[0]).is_empty());
+    used.drain(..usize::from(has_index));
 
-    let has_pictures =
-        |&column: &usize| head.iter().any(|row| is_picture(Path::new(&*row.text(column))));
+    let has_pictures = |&column: &usize| {
+        rows.iter().take(HEAD_ROWS).any(|row| is_picture(Path::new(&*row.text(column))))
+    };
     let is_named =
         |&column: &usize| header.as_ref().is_some_and(|row| words::is_identity(&row.text(column)));
     let image = used.iter().copied().find(has_pictures).or(used.iter().copied().find(is_named));
@@ -159,9 +174,8 @@ fn items(list: &Path, choice: Option<&str>) -> Result<Vec<Item>> {
         .filter(|&image| image != class)
         .or(used.first().copied().filter(|&first| first != class && used.len() == 2));
 
-    let item = |row: Result<Row>| {
-        let row = row?;
-        if let Some(column) = row.filled().find(|column| !used.contains(column)) {
+    let item = |row: Row| {
+        if let Some(column) = row.filled().find(|&column| column >= width) {
             let problem = "is in no column; put a name with a comma in double quotes";
             return Err(row.cell_error(list, column, problem));
         }
@@ -169,7 +183,7 @@ fn items(list: &Path, choice: Option<&str>) -> Result<Vec<Item>> {
         let class = words::class(words::name(&row, class, list)?);
         Ok(Item { line: row.line, image: image.unwrap_or_default(), class })
     };
-    head.into_iter().map(Ok).chain(sheet).map(item).collect()
+    rows.into_iter().map(item).collect()
 }
 
 /// Divides `cat/1.png 3`, as Caffe's lists have it.
@@ -183,22 +197,23 @@ fn split_after_picture(row: Row) -> Row {
 }
 
 /// Removes the rows above the first label, and gives the header among them.
-fn take_header(head: &mut Vec<Row>) -> Option<Row> {
+fn take_header(rows: &mut Vec<Row>, choice: Option<&str>) -> Option<Row> {
+    let head = &rows[..rows.len().min(HEAD_ROWS)];
     let is_wide = |row: &Row| row.filled().count() > 1;
     let has_picture = |row: &Row| row.texts().any(|text| is_picture(Path::new(&*text)));
+    let has_name = |row: &Row| {
+        row.texts().any(|text| words::is_surely_label(&text) || words::is_chosen(&text, choice))
+            || is_wide(row) && row.texts().next().is_some_and(|text| words::is_identity(&text))
+    };
     let is_header = |row: &Row| {
-        let is_only_one = |column| {
-            head.iter().filter(|other| other.text(column) == row.text(column)).count() == 1
-        };
-        words::label_column(row).is_some_and(|column| {
-            words::is_surely_label(&row.text(column)) || is_wide(row) && is_only_one(column)
-        }) && !has_picture(row)
+        has_name(row)
+            && !has_picture(row)
             && !row.texts().any(|text| numbers::parse(&text).is_some())
     };
     let start = head.iter().position(is_header).map(|header| header + 1);
     let is_table = 2 * head.iter().filter(|row| is_wide(row)).count() > head.len();
     let start = start.or(head.iter().position(has_picture));
     let start = start.or(head.iter().position(is_wide).filter(|_| is_table));
-    let mut above = head.drain(..start.unwrap_or(0));
-    above.next_back().filter(|row| is_wide(row) || words::label_column(row).is_some())
+    let mut above = rows.drain(..start.unwrap_or(0));
+    above.next_back().filter(|row| is_wide(row) || has_name(row))
 }

@@ -1,9 +1,11 @@
 //! CSV and its relatives, as programs, spreadsheets and people write them.
 //!
-//! `rows` gives a file's cells. `images` reads those as an image a row, with the help of `columns` and
-//! `numbers`, and `labels` as a list of classes. `words` knows what people call things.
+//! `rows` gives a file's cells. `images` reads those as an image a row, with the help of `header`,
+//! `columns`, `guess` and `numbers`, and `labels` as a list of classes. `words` knows what people call things.
 
 mod columns;
+mod guess;
+mod header;
 pub(super) mod images;
 pub(super) mod labels;
 mod numbers;
@@ -14,6 +16,8 @@ use std::path::Path;
 
 use self::rows::{Row, Sheet};
 
+/// What may divide a table of numbers.
+const DELIMITERS: &[u8] = b"\t;|, ";
 /// The most rows in which a title and a header are looked for.
 const HEAD_ROWS: usize = 32;
 

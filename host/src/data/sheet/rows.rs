@@ -9,6 +9,7 @@ use csv::{ByteRecord, ReaderBuilder, Terminator};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::data::array;
+use crate::files::printable;
 use crate::{Error, Result};
 
 const MAX_ROW_BYTES: u64 = 64 << 20;
@@ -186,12 +187,7 @@ impl Row {
             Some(line) => format!("`{}`", &line[..line.floor_char_boundary(80)]),
             None => "an empty cell".to_owned(),
         };
-        format!(
-            "line {}, column {}: {}",
-            self.line,
-            column + 1,
-            shown.replace(char::is_control, "\u{FFFD}")
-        )
+        format!("line {}, column {}: {}", self.line, column + 1, printable(&shown))
     }
 
     pub fn cell_error(&self, path: &Path, column: usize, problem: &str) -> Error {

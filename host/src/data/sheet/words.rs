@@ -6,19 +6,8 @@ use super::{Row, numbers};
 use crate::{Error, Result};
 
 /// The names of a column of labels, best first. All but the first three may also be a class.
-const LABEL: [&str; 11] = [
-    "label",
-    "labels",
-    "class",
-    "classname",
-    "classid",
-    "target",
-    "category",
-    "digit",
-    "y",
-    "tag",
-    "type",
-];
+const LABEL: [&str; 9] =
+    ["label", "labels", "class", "classname", "classid", "target", "category", "digit", "y"];
 
 /// The names of a column that says which image a row is.
 const IDENTITY: &str = "file filename filepath path source image imagename imagepath imageid img \
@@ -46,14 +35,24 @@ pub fn label_column(header: &Row) -> Option<usize> {
     LABEL.into_iter().filter(|&name| name != "y" || find("x").is_none()).find_map(find)
 }
 
-/// The numbers in names such as `pixel7`, if all are alike but for those.
-pub fn places(names: impl Iterator<Item = impl AsRef<str>>) -> Option<Vec<usize>> {
-    let mut common = None;
-    let mut place = |name: &str| {
-        let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        name[stem.len()..].parse().ok().filter(|_| common.get_or_insert(stem.to_owned()) == stem)
+/// Whether a cell is the name that `--label-column` gives.
+pub fn is_chosen(text: &str, choice: Option<&str>) -> bool {
+    let is_name = |choice: &&str| {
+        !["first", "last", "none"].contains(choice) && choice.parse::<usize>().is_err()
     };
-    names.map(|name| place(name.as_ref())).collect()
+    choice.filter(is_name).is_some_and(|choice| text.eq_ignore_ascii_case(choice))
+}
+
+/// Whether a cell is empty, or says that it is as R, pandas or a spreadsheet do.
+pub fn is_missing(text: &str) -> bool {
+    ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"].contains(&text)
+}
+
+/// The number in each name such as `pixel7`, if it has the stem of the middle one.
+pub fn places(names: &[String]) -> Vec<Option<usize>> {
+    let middle = names.get(names.len() / 2).map_or("", String::as_str);
+    let stem = middle.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    names.iter().map(|name| name.strip_prefix(stem)?.parse().ok()).collect()
 }
 
 /// The one of the `used` columns that `--label-column` names, or `None` for `none`.
@@ -64,7 +63,7 @@ pub fn chosen_column(
     path: &Path,
 ) -> Result<Option<usize>> {
     let is_named = |column: &&usize| {
-        header.is_some_and(|header| header.text(**column).eq_ignore_ascii_case(choice))
+        header.is_some_and(|header| is_chosen(&header.text(**column), Some(choice)))
     };
     let found = match (choice, choice.parse::<usize>()) {
         ("none", _) => return Ok(None),
@@ -94,9 +93,10 @@ pub fn name(row: &Row, column: usize, path: &Path) -> Result<String> {
     Ok(guarded.unwrap_or(&text).to_owned())
 }
 
-/// The class that a name stands for. NumPy's `savetxt` writes 3 as 3.000000000000000000e+00.
+/// The class that a name stands for, or nothing if it is missing. NumPy's `savetxt` writes 3 as 3.000000000000000000e+00.
 pub fn class(name: String) -> String {
     match numbers::parse(&name).filter(|_| name.contains(['.', ','])) {
+        _ if is_missing(&name) => String::new(),
         Some(number) if number.fract() == 0.0 => (number as i64).to_string(),
         _ => name,
     }
