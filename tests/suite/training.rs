@@ -323,10 +323,7 @@ fn a_hundred_times_the_usual_learning_rate_stops_with_advice_and_writes_nothing(
     folder.run("train test.npy --recipe fast.toml -o model");
     let fit = "fit model test.npy --labels test.txt --penalty 0.01 --fine-tune --epochs 1 -o tuned";
     for rate in ["5", "1e30"] {
-        folder.fails(
-            &format!("{fit} --learning-rate {rate}"),
-            &["diverged", "lower --learning-rate"],
-        );
+        folder.fails(&format!("{fit} --learning-rate {rate}"), &["--learning-rate", "at most 2"]);
     }
     assert!(!folder.path("tuned").exists());
 }

@@ -24,7 +24,7 @@ pub struct Data {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Data options")]
 pub struct Reading {
-    /// The data set's half [default: test for eval, predict, features, report, score and verify; else train]
+    /// The data set's half [default: test where a model is only run; else train]
     #[arg(long)]
     pub split: Option<Split>,
     /// Labels: for pictures, a list of file names and classes; for an array, .npy, IDX or text

@@ -30,7 +30,7 @@ impl Columns {
         let used = Vec::from_iter(filled().min().unwrap_or(0)..=filled().max().unwrap_or(0));
         let mut columns =
             Self { start: first.line, header, values: used.clone(), label: None, used };
-        let others = columns.keep_values(&rows, options.label_column.as_deref() == Some("none"));
+        let others = columns.keep_values(&rows, options.label_column.as_deref());
         columns.find_label(&others, first, path, options)?;
 
         for &column in others.iter().filter(|&&column| Some(column) != columns.label) {
@@ -55,25 +55,28 @@ impl Columns {
         }
     }
 
-    /// Drops the columns that say which image a row is. Also drops and gives those of text and, unless
-    /// `keeps_numbers`, those that are not named as the rest are.
-    fn keep_values(&mut self, rows: &[Row], keeps_numbers: bool) -> Vec<usize> {
+    /// Drops the columns that say which image a row is. Also drops and gives those of text, the one
+    /// that is named as the labels', and those that are not named as the rest are.
+    fn keep_values(&mut self, rows: &[Row], choice: Option<&str>) -> Vec<usize> {
         // pandas and R leave the name of their index empty.
         let is_identity = |&column: &usize| {
             words::is_identity(&self.name(column))
                 || self.header.is_some() && column == self.used[0] && self.name(column).is_empty()
                 || picture::is_picture(Path::new(&*rows[0].text(column)))
         };
-        let is_text = |&column: &usize| {
-            rows.iter().any(|row| !words::is_missing(&row.text(column)))
-                && rows.iter().all(|row| numbers::parse(&row.text(column)).is_none())
+        let named = self.header.as_ref().and_then(words::label_column).filter(|_| choice.is_none());
+        let is_other = |&column: &usize| {
+            Some(column) == named
+                || words::is_chosen(&self.name(column), choice)
+                || rows.iter().any(|row| !words::is_missing(&row.text(column)))
+                    && rows.iter().all(|row| numbers::parse(&row.text(column)).is_none())
         };
         let (mut others, mut values): (Vec<_>, Vec<_>) =
-            self.used.iter().copied().filter(|column| !is_identity(column)).partition(is_text);
+            self.used.iter().copied().filter(|column| !is_identity(column)).partition(is_other);
 
         let places = words::places(&Vec::from_iter(values.iter().map(|&column| self.name(column))));
         let odd = places.iter().filter(|place| place.is_none()).count();
-        if odd == 0 || odd <= 4 && 4 * odd <= places.len() && !keeps_numbers {
+        if odd == 0 || odd <= 4 && 4 * odd <= places.len() && choice != Some("none") {
             let mut columns = Vec::from_iter(places.into_iter().zip(values));
             columns.sort_unstable();
             others.extend(columns.drain(..odd).map(|(_, column)| column));
@@ -93,8 +96,10 @@ impl Columns {
         let (count, expected) = (self.values.len(), expected_values(options));
         // One command may read a table with labels, and another without.
         let is_exact = expected == Some(count);
-        if let Some(choice) =
-            options.label_column.as_deref().filter(|_| options.labelled || !is_exact)
+        if let Some(choice) = options
+            .label_column
+            .as_deref()
+            .filter(|_| options.labelled || !is_exact || !others.is_empty())
         {
             self.label = words::chosen_column(choice, self.header.as_ref(), &self.used, path)?;
             return Ok(());

@@ -141,8 +141,7 @@ impl Block {
                 .expect("rows of any length, from memory")
                 .then_some(())?;
             // The reader's position before a record leaves out the blank lines that it then skips.
-            let line = (reader.position().line() - 1)
-                .saturating_sub(count(record.as_slice().trim_ascii_end(), b'\n'));
+            let line = (reader.position().line() - 1).saturating_sub(breaks);
             let cells = match delimiter {
                 b' ' => {
                     record.iter().filter(|cell| !matches!(cell.trim_ascii(), b"" | b"#")).collect()

@@ -10,7 +10,7 @@ use super::directions::SAMPLE_ROWS;
 use super::folds::Split;
 use super::softmax::Score;
 use crate::data::{Augmentation, Images, Labels};
-use crate::layers::{Settings, require, require_positive};
+use crate::layers::{Settings, require};
 use crate::math::random::Key;
 use crate::model::Model;
 use crate::network::{Affine, Stage, Windows};
@@ -48,10 +48,6 @@ impl Tuning {
     fn rate(self) -> f32 {
         self.learning_rate.unwrap_or(if self.random_start { 0.3 } else { 0.05 })
     }
-}
-
-fn diverged() -> Error {
-    Error::Setting("fine-tuning diverged; lower --learning-rate".into())
 }
 
 /// The layers to change, and what they learn from.
@@ -94,7 +90,13 @@ impl<'a> Tuner<'a> {
             &format!("from 1 to the {most} `rbm` layers at the top"),
         )?;
         require("--epochs", tuning.epochs.unwrap_or(0), ..=1_000_000, "at most 1000000")?;
-        require_positive("--learning-rate", tuning.rate())?;
+        // Logistic units saturate, so a higher rate spoils them and yet leaves all finite.
+        require(
+            "--learning-rate",
+            tuning.rate(),
+            f32::MIN_POSITIVE..=2.0,
+            "above 0 and at most 2",
+        )?;
 
         let (first, mut network) =
             (model.layers.len() - count, train::network(&model.layers, images.shape)?);
@@ -125,7 +127,11 @@ impl<'a> Tuner<'a> {
     pub fn search(&self, head: Option<Affine>, split: &Split) -> Result<(u32, f64)> {
         let mut best = (0, Score { loss: f64::INFINITY, ..Score::default() });
         self.run(head, &split.kept, MOST_EPOCHS, |epoch, net| {
-            let score = self.score(net, &split.held_out);
+            let mut score = Score::default();
+            for images in split.held_out.chunks(BATCH) {
+                let logits = net.forward(self.inputs(images)).pop().expect("a head");
+                score += net::errors(logits, &self.labels.select(images).classes).0;
+            }
             let accuracy = 100.0 * score.right as f64 / score.count as f64;
             progress::note(format!("fine-tuning, epoch {epoch}: held-out accuracy {accuracy:.2}%"));
             if (score.right, -score.loss) > (best.1.right, -best.1.loss * 0.99) {
@@ -139,28 +145,7 @@ impl<'a> Tuner<'a> {
     /// The hidden layers and then the head, after this many epochs on all images. With no `head` to
     /// start from, all start at random.
     pub fn tune(&self, head: Option<Affine>, epochs: u32) -> Result<Vec<Affine>> {
-        let (sample, mut right) = (math::spread(self.images.len(), 4 * BATCH), Vec::new());
-        let layers =
-            self.run(head, &Vec::from_iter(0..self.images.len()), epochs, |epoch, net| {
-                if self.tuning.learning_rate.is_some() && [0, epochs].contains(&epoch) {
-                    right.push(self.score(net, &sample).right);
-                }
-                true
-            })?;
-        // Logistic units saturate, so too high a rate may spoil them and leave all finite.
-        match right[..] {
-            [before, after] if after + sample.len().div_ceil(10) < before => Err(diverged()),
-            _ => Ok(layers),
-        }
-    }
-
-    fn score(&self, net: &Net, images: &[usize]) -> Score {
-        let mut score = Score::default();
-        for images in images.chunks(BATCH) {
-            let logits = net.forward(self.inputs(images)).pop().expect("a head");
-            score += net::errors(logits, &self.labels.select(images).classes).0;
-        }
-        score
+        self.run(head, &Vec::from_iter(0..self.images.len()), epochs, |_, _| true)
     }
 
     /// `go_on` sees the result after each number of epochs from 0.
@@ -222,7 +207,7 @@ impl<'a> Tuner<'a> {
         let values = net.forward(inputs);
         let (score, slopes) = net.backward(&values, &self.labels.select(images).classes);
         if !score.loss.is_finite() || score.loss > 1e4 * score.count as f64 {
-            return Err(diverged());
+            return Err(Error::Setting("fine-tuning diverged; lower --learning-rate".into()));
         }
         for (index, ((layer, descent), slopes)) in
             net.0.iter_mut().zip(descents).zip(slopes).enumerate()
