@@ -70,7 +70,7 @@ fn cargo_settings(board: &Board) -> String {
         r#"[build]
 target = "{target}"
 
-[target."{target}"]
+[target.'cfg(target_os = "none")']
 rustflags = ["-Ctarget-cpu={cpu}"] # The CPU chooses the kernel's inner loops.
 runner = "{qemu} {qemu_options} -display none -monitor none -serial none -semihosting-config enable=on,target=native -kernel"
 "#

@@ -140,6 +140,9 @@ impl Block {
                 .read_byte_record(&mut record)
                 .expect("rows of any length, from memory")
                 .then_some(())?;
+            let text = record.as_slice();
+            // A quote that stays open has taken in the block's last line feed.
+            let breaks = count(text.strip_suffix(b"\n").unwrap_or(text), b'\n');
             // The reader's position before a record leaves out the blank lines that it then skips.
             let line = (reader.position().line() - 1).saturating_sub(breaks);
             let cells = match delimiter {
