@@ -3,11 +3,14 @@
 Run it through `benches/commands`. Arguments pick parts.
 """
 
+import os
 import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas
@@ -19,8 +22,8 @@ from program import ROOT, SCRATCH, measured, retinula, row, run_on_m4, run_parts
 COUNTS = (600, 60_000, 600_000)
 COMMANDS = """
 train x.npy -o features
-train x.npy --recipe rbm -o rbm
-train x.npy --recipe cfa -o cfa
+train x.npy --recipe rbm -o whole
+train x.npy --recipe cfa -o factors
 pick features x.npy -n 70 -o picked
 fit features x.npy --labels y.npy -o model
 fit features x.npy --labels y.npy --labels-per-class 7 --unlabelled x.npy -o spread
@@ -34,7 +37,7 @@ predict model.rtn x.npy
 features model.rtn x.npy -o out.npy
 learn classes model.rtn x.npy --labels y.npy -o state
 learn normal model.rtn x.npy -o state
-score rbm x.npy
+score whole x.npy
 report model x.npy --labels y.npy -o report.html
 data convert x.npy --size 19x21 -o out.npy
 """
@@ -91,9 +94,9 @@ def arrays() -> None:
 def heads() -> None:
     """The heads whose usual input is smaller."""
     commands = [
-        "train x.npy --recipe rbm -o rbm",
-        "fit rbm x.npy --labels y.npy --head svm -o svm",
-        "fit rbm x.npy --labels y.npy --fine-tune -o tuned",
+        "train x.npy --recipe rbm -o whole",
+        "fit whole x.npy --labels y.npy --head svm -o svm",
+        "fit whole x.npy --labels y.npy --fine-tune -o tuned",
     ]
     growth(commands, (600, 6000, 60_000), save)
 
@@ -113,6 +116,16 @@ def pictures() -> None:
     growth([*commands, "predict model frames"], (600, 6000, 60_000), write)
 
 
+def seconds_to_convert(read: Callable[[], Any]) -> float:
+    """A peer's time to read a table, and to write and sync its array."""
+    (SCRATCH / "out.npy").unlink(missing_ok=True)
+    start = time.perf_counter()
+    with open(SCRATCH / "out.npy", "wb") as file:
+        np.save(file, np.asarray(read()))
+        os.fsync(file)
+    return time.perf_counter() - start
+
+
 def tables() -> None:
     """Reading CSV, beside the best of NumPy's and pandas' readers, which are told the type."""
     table("Table", "`data convert`", "NumPy", "pandas", "Ratio")
@@ -129,11 +142,11 @@ def tables() -> None:
         path = SCRATCH / "rows.csv"
         path.write_text(header + "\n" + rows * (count // 3000))
         ours = min(cost("data convert rows.csv -o out.npy")[0] for _ in range(2))
-        start = time.perf_counter()
-        np.loadtxt(path, kind, delimiter=",", skiprows=1)
-        middle = time.perf_counter()
-        pandas.read_csv(path, dtype=kind)
-        theirs = (middle - start, time.perf_counter() - middle)
+        readers = (
+            partial(np.loadtxt, path, kind, delimiter=",", skiprows=1),
+            partial(pandas.read_csv, path, dtype=kind),
+        )
+        theirs = [min(seconds_to_convert(read) for _ in range(2)) for read in readers]
         name = f"{count:,} rows of {'bytes' if kind is np.uint8 else 'fractions'}"
         row(name, *[f"{each:.2f} s" for each in (ours, *theirs)], f"{min(theirs) / ours:.1f}×")
 
@@ -167,10 +180,10 @@ def calls() -> None:
     save(600)
     retinula("library", "--target", "cortex-m4", "-o", "retinula")
     found = []
-    for hidden in (37, 370, 3700):
+    for hidden in (26, 260):
         learning_model(hidden)
         found.append(dict(line.split() for line in run_on_m4("calls.c")))
-    table("Call", "37", "370", "3,700")
+    table("Call", "26", "260")
     for name in found[0]:
         row(f"`{name}`", *[f"{int(counts[name]):,}" for counts in found])
 

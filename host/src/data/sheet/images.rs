@@ -41,17 +41,21 @@ pub fn load(path: &Path, options: &Options, parts: &mut Parts) -> Result<Dataset
             break;
         }
         let parse = |block: Block| {
-            let mut parsed =
-                Parsed { count: 0, values: vec![], classes: vec![], reader: reader.clone() };
+            let mut parsed = Parsed {
+                count: 0,
+                values: Vec::with_capacity(1 << 17),
+                classes: vec![],
+                reader: reader.clone(),
+            };
             for row in block.rows().filter(|row| row.line >= columns.start).take(wanted) {
                 parsed.push(&row, &columns, label, path)?;
             }
-            Ok(parsed)
+            Ok((numbers::narrowed(&parsed.values), parsed))
         };
         for parsed in blocks.into_par_iter().map(parse).collect::<Vec<Result<_>>>() {
-            let parsed = parsed?;
+            let (bytes, parsed) = parsed?;
             reader.join(parsed.reader)?;
-            store.push(&parsed.values)?;
+            store.push(&parsed.values, bytes)?;
             classes.extend(parsed.classes);
             count += parsed.count;
         }

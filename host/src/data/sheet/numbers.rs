@@ -116,6 +116,14 @@ fn plain(cell: &[u8]) -> Option<(f64, Option<u8>)> {
     Some(mark.map_or((number, None), |(mark, decimals)| (number / POWERS[decimals], Some(mark))))
 }
 
+/// The numbers as bytes, if all fit one.
+pub fn narrowed(numbers: &[f64]) -> Option<Vec<u8>> {
+    numbers
+        .iter()
+        .map(|&number| Some(number as u8).filter(|&byte| f64::from(byte) == number))
+        .collect()
+}
+
 /// Numbers in their order: bytes for as long as all fit one, and else 64-bit floats.
 pub struct Store {
     folder: PathBuf,
@@ -133,10 +141,10 @@ impl Store {
         Ok(Self { folder, file, is_bytes })
     }
 
-    pub fn push(&mut self, numbers: &[f64]) -> Result<()> {
+    /// `bytes` are the [`narrowed`] numbers.
+    pub fn push(&mut self, numbers: &[f64], bytes: Option<Vec<u8>>) -> Result<()> {
         if self.is_bytes {
-            let bytes = Vec::from_iter(numbers.iter().map(|&number| number as u8));
-            if bytes.iter().zip(numbers).all(|(&byte, &number)| f64::from(byte) == number) {
+            if let Some(bytes) = bytes {
                 return self.file.write_all(&bytes).map_err(Error::io(&self.folder));
             }
             let earlier = std::mem::replace(self, Self::new(false)?).into_reader()?;
