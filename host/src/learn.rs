@@ -21,6 +21,8 @@ pub const PROTOTYPES: usize = 16;
 const MAX_BUFFER: u64 = 1 << 28;
 /// The images that one task judges.
 const TASK_IMAGES: usize = 512;
+/// The scratch buffers of the examples that are run at once.
+const SCRATCH_BYTES: usize = 8 << 20;
 
 /// Examples to learn from, in their order.
 #[derive(Clone, Copy)]
@@ -77,12 +79,19 @@ impl Lesson<'_> {
 
     /// The state that a chip saves after this lesson.
     pub fn learn(&self, rtn: &Rtn) -> Result<Vec<u8>> {
-        let (mut buffer, mut scratch) = (vec![0; self.buffer_bytes(rtn)?], rtn.scratch());
+        let (mut buffer, scratch) = (vec![0; self.buffer_bytes(rtn)?], rtn.scratch());
         let mut learner = Learner::new(rtn.model(), &mut buffer, self.goal)?;
         let bar = Bar::new("learning", self.images.len());
-        for (example, pixels) in self.images.bytes.outer_iter().enumerate() {
-            learner.learn(&rtn.model().run(flat(&pixels), &mut scratch)?, self.name(example))?;
-            bar.advance(1);
+        // The examples are learned in their order, but can be run side by side.
+        let count = (SCRATCH_BYTES / scratch.len().max(1)).clamp(1, TASK_IMAGES);
+        let mut scratches = vec![scratch; count.min(self.images.len())];
+        for (batch, rows) in self.images.bytes.axis_chunks_iter(Axis(0), count).enumerate() {
+            let runs = scratches.par_iter_mut().zip(rows.outer_iter());
+            let outputs = runs.map(|(scratch, pixels)| rtn.model().run(flat(&pixels), scratch));
+            for (output, example) in outputs.collect::<Vec<_>>().into_iter().zip(batch * count..) {
+                learner.learn(&output?, self.name(example))?;
+            }
+            bar.advance(rows.nrows());
         }
         Ok(learner.save().to_vec())
     }
